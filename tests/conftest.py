@@ -35,7 +35,8 @@ def private_cache(tmp_path_factory):
     home = tmp_path_factory.getbasetemp()
     home = home.parent if "PYTEST_XDIST_WORKER" in os.environ else home
     (home / "logreg_jax").mkdir(mode=0o700, exist_ok=True)
-    jax.config.update("jax_compilation_cache_dir", str(home / "logreg_jax"))
+    cache = os.environ.get("JAX_COMPILATION_CACHE_DIR", str(home / "logreg_jax"))
+    jax.config.update("jax_compilation_cache_dir", cache)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(home))
