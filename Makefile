@@ -8,13 +8,8 @@ BIN = $(VENV)/bin
 demo: $(VENV)/.base
 	$(BIN)/logreg fit examples/default.csv "default ~ balance + income_k + student"
 
-# Most of the time goes on compiling, so only the tests of the numerical kernels get XLA's optimiser.
-KERNELS = tests/test_core.py tests/test_rows.py
-PYTEST = $(BIN)/pytest -q -n 2
-
 test: $(VENV)/.test
-	$(PYTEST) $(KERNELS)
-	$(PYTEST) --dist loadfile --unoptimised $(KERNELS:%=--ignore=%)
+	$(BIN)/pytest -q -n 2 --dist loadfile
 
 # jax 0.11 needs Python 3.12, so it gets an environment of its own.
 test-jax011:

@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 from hypothesis import HealthCheck, settings
 
-from logreg_jax.core.compiling import UNOPTIMISED
 from tests.support import DEFAULT_CSV
 
 settings.register_profile(
@@ -17,16 +16,6 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
-
-
-def pytest_addoption(parser):
-    parser.addoption("--unoptimised", action="store_true", help="Halve the time spent compiling.")
-
-
-def pytest_configure(config):
-    if config.getoption("unoptimised"):
-        flags = (f"--{name}={str(value).lower()}" for name, value in UNOPTIMISED.items())
-        os.environ["XLA_FLAGS"] = " ".join(flags)
 
 
 @pytest.fixture(scope="session", autouse=True)

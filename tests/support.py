@@ -22,10 +22,17 @@ T_Y = np.array([0, 0, 0, 1, 0, 1, 0, 1, 1, 1])
 T_WEIGHTS = np.array([1, 2, 3, 0, 1, 2, 3, 1, 2, 1])
 
 
-def close(actual, expected, tolerance=1e-7):
-    np.testing.assert_allclose(
-        np.asarray(actual, float), np.asarray(expected, float), rtol=tolerance, atol=tolerance
-    )
+def close(actual, expected, tolerance=1e-7, *, absolute=0.0):
+    """Each number is within a relative `tolerance`, or within `absolute`, of the one expected.
+
+    Rounding against the largest expected number is allowed too, so that 0 can be expected.
+    """
+    for side in (actual, expected):
+        assert np.asarray(side).dtype != object or None not in np.asarray(side), "None is no number"
+    actual, expected = np.asarray(actual, float), np.asarray(expected, float)
+    assert not np.isnan(expected).all(), "there is no number to compare"
+    rounding = 16 * np.finfo(float).eps * abs(expected[np.isfinite(expected)]).max(initial=0)
+    np.testing.assert_allclose(actual, expected, tolerance, max(absolute, rounding), strict=True)
 
 
 def simulate(n, d, seed=0, intercept=-0.3):

@@ -7,10 +7,11 @@ import shlex
 import shutil
 
 import jax
+import numpy as np
 import pytest
 
 import logreg_jax as lr
-from tests.support import ROOT, invoke
+from tests.support import ROOT, close, invoke
 
 LAYERS = [
     "__init__ errors status records threads",
@@ -39,6 +40,25 @@ def test_imports_point_one_way():
                 assert LEVEL[node.module.split(".")[1]] <= LEVEL[owner], (
                     f"{path} imports {node.module}"
                 )
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected"),
+    [
+        (None, None),
+        ([1, None], [1, np.nan]),
+        ([np.nan], [np.nan]),
+        ([], []),
+        ([1, 1], 1),
+        ([[1], [1]], [1, 1]),
+        ([1, 2.4e-4], [1, 2.41e-4]),
+        ([np.inf, 1], [np.inf, 2]),
+    ],
+)
+def test_close_can_fail(actual, expected):
+    close([1e-16, 1.00001, np.nan], [0, 1, np.nan], 1e-4)
+    with pytest.raises(AssertionError):
+        close(actual, expected, 1e-4)
 
 
 def test_public_names_have_docstrings():
