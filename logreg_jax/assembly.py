@@ -45,7 +45,7 @@ def assemble(
         intercept=task.intercept,
         l2=choices.l2,
         l1=choices.l1,
-        standardize=choices.standardize,
+        standardize=bool(choices.standardize),
         firth=choices.firth,
         class_weight=dataset.class_weight,
         covariance=kind,
@@ -55,6 +55,8 @@ def assemble(
         device=rows.device
         + (f" in each of {processes.count()} processes" * (processes.count() > 1)),
         precision=rows.dtype.name,
+        weight_type=dataset.weight_type,
+        proportions=dataset.y.dtype.kind == "f" and "trials" not in dataset.inputs.vectors,
     )
     table = dataset.inputs.table
     notes = [*(table.notes if table else []), *_why_unconverged(task, objective, result, settings)]
@@ -191,14 +193,18 @@ def _extent_of_separation(task: Task, result: Estimate) -> tuple[str, int]:
 
 def trial_terms(dataset: Dataset) -> tuple[float, float]:
     """Σ log C(trials, successes), which R's log-likelihood includes; and the least loss."""
-    if dataset.trials is None or dataset.weights is None:
+    if dataset.y.dtype.kind != "f":
         return 0.0, 0.0
     from scipy.special import entr, gammaln
 
-    trials, successes = dataset.trials, np.asarray(dataset.inputs.vectors["y"], float)
-    ways = gammaln(trials + 1) - gammaln(successes + 1) - gammaln(trials - successes + 1)
-    constant = (dataset.weights / np.maximum(trials, 1) * ways).sum()
-    least = (dataset.weights * (entr(dataset.y) + entr(1 - dataset.y))).sum()
+    def by_class(part: np.ndarray, whole: np.ndarray | float) -> np.ndarray:
+        return part if dataset.multinomial else np.column_stack([whole - part, part])
+
+    weights, constant = 1.0 if dataset.weights is None else dataset.weights, 0.0
+    if (trials := dataset.trials) is not None and dataset.successes is not None:
+        ways = gammaln(trials + 1) - gammaln(by_class(dataset.successes, trials) + 1).sum(axis=1)
+        constant = (weights / np.maximum(trials, 1) * ways).sum()
+    least = (weights * entr(by_class(dataset.y, 1.0)).sum(axis=1)).sum()
     return float(processes.total(constant)), float(processes.total(least))
 
 

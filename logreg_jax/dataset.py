@@ -14,6 +14,10 @@ from logreg_jax.labels import choose_classes, class_index, encode, label_factor
 from logreg_jax.tables.expressions import factor_as_numbers
 from logreg_jax.tables.levels import level_counts
 from logreg_jax.tables.table import Factor, Label
+from logreg_jax.weights import kind_of_weights
+
+# As in R: a proportion that was printed to a few digits still gives a whole count.
+NEARLY_WHOLE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -21,13 +25,16 @@ class Dataset:
     inputs: Inputs
     classes: tuple[Label, ...]
     multinomial: bool
-    y: np.ndarray  # class indices; with trials, the share of successes
+    # Class indices; or as floats, the event's share (n,) or a multinomial's shares (n, k).
+    y: np.ndarray
     weights: np.ndarray | None  # given weights × trials × class weights
     offset: np.ndarray | None
     trials: np.ndarray | None
-    # How many times each row was observed, if the given weights are whole numbers.
+    successes: np.ndarray | None  # of those trials, in the shape of y
+    weight_type: str | None  # "frequency" or "sampling", if weights were given
+    # How many times each row was observed, if the given weights are frequencies.
     repeats: np.ndarray | None
-    # False if the weights are not counts, so that the likelihood is not a true one.
+    # False if the weights or the shares are not counts, so that the likelihood is not a true one.
     counted: bool
     class_weight: tuple[float, ...] | None
 
@@ -64,10 +71,12 @@ class Dataset:
 
 
 def class_totals(y: np.ndarray, weights: np.ndarray | None, classes: int) -> np.ndarray:
+    if y.ndim == 2:
+        return processes.total(y.sum(axis=0) if weights is None else weights @ y)
     if classes > 2:
         return processes.total(np.bincount(y, weights, classes).astype(float))
     if weights is None:
-        events = np.count_nonzero(y)
+        events = y.sum() if y.dtype.kind == "f" else np.count_nonzero(y)
         return processes.total(np.array([len(y) - events, events], float))
     return processes.total(np.array([(weights * (1 - y)).sum(), (weights * y).sum()]))
 
@@ -78,6 +87,7 @@ def make_dataset(
     positive: Label | None = None,
     multinomial: bool = False,
     class_weight: Any = None,
+    weight_type: str | None = None,
     classes: tuple[Label, ...] | None = None,
 ) -> Dataset:
     """With `classes` the rows are for a fitted model, and need not hold every class."""
@@ -87,23 +97,36 @@ def make_dataset(
         raise InputError(f"The processes have different numbers of columns: {listing(widths)}.")
     response = inputs.recipe.response
     name, fitting = "y" if response is None else response.text, classes is None
-    given = _numbers(inputs, "weights", least=0)
-    trials, offset = _numbers(inputs, "trials", least=0), _numbers(inputs, "offset")
-    if trials is None:
-        factor = label_factor(inputs.vectors["y"], name)
-        classes = classes or choose_classes(factor, name, positive, multinomial)
-        y, weights = encode(factor, classes, name), given
-    else:
+    given, trials, offset = (
+        _numbers(inputs, role, least) if role in inputs.vectors else None
+        for role, least in (("weights", 0), ("trials", 0), ("offset", -np.inf))
+    )
+    successes = None
+    if trials is not None:
         if multinomial or positive not in (None, 1, "1"):
             raise InputError(
                 "With trials, y counts successes: multinomial and positive do not apply."
             )
-        classes, y = (0, 1), _share_of_successes(inputs, trials)
-        weights = trials if given is None else trials * given
+        classes, successes = (0, 1), _successes(inputs, trials)
+        y = successes / np.maximum(trials, 1)
+    else:
+        classes, y = _outcome(inputs, name, positive, multinomial, classes)
+        if given is not None and y.dtype.kind == "f" and weight_type in (None, "frequency"):
+            successes = _whole_counts(y, given)
+        if given is not None and successes is not None:  # the weights are the groups' sizes
+            y, trials, given = (
+                np.where(given > 0, successes.T / np.maximum(given, 1), y.T).T,
+                given,
+                None,
+            )
+    if given is not None:
+        weight_type = kind_of_weights(inputs, given, y, len(classes), weight_type)
+        weights: np.ndarray | None = given if trials is None else given * trials
+    else:
+        weights, weight_type = trials, "frequency" if "weights" in inputs.vectors else None
     if offset is not None and offset.shape[1:] != ((len(classes),) if multinomial else ()):
         raise InputError("An offset has one value per row; a multinomial's, one per row and class.")
-    whole = given is not None and not processes.total(np.count_nonzero(given != np.rint(given)))
-    repeats = given if whole else None
+    repeats = given if weight_type == "frequency" else None
     if weights is not None and not weights.all():
         repeats = (weights > 0) * (1.0 if repeats is None else repeats)
     totals = class_totals(y, weights, len(classes))
@@ -116,11 +139,78 @@ def make_dataset(
     factors = _class_weights(class_weight, classes, totals)
     if factors is not None:
         y, weights = weight_classes(y, weights, factors)
-    counted = (given is None or whole) and factors is None
-    stored = None if factors is None else tuple(factors.tolist())
+    whole = y.dtype.kind == "u" or trials is not None
     return Dataset(
-        inputs, classes, multinomial, y, weights, offset, trials, repeats, counted, stored
+        inputs=inputs,
+        classes=classes,
+        multinomial=multinomial,
+        y=y,
+        weights=weights,
+        offset=offset,
+        trials=trials,
+        successes=successes,
+        weight_type=weight_type,
+        repeats=repeats,
+        counted=whole and weight_type != "sampling" and factors is None,
+        class_weight=None if factors is None else tuple(factors.tolist()),
     )
+
+
+def _outcome(
+    inputs: Inputs,
+    name: str,
+    positive: Label | None,
+    multinomial: bool,
+    classes: tuple[Label, ...] | None,
+) -> tuple[tuple[Label, ...], np.ndarray]:
+    values = inputs.vectors["y"]
+    if not isinstance(values, Factor) and values.ndim == 2:
+        return _class_shares(inputs, positive, multinomial, classes)
+    if not multinomial and positive is None and classes in (None, (0, 1)) and _are_shares(values):
+        return classes or (0, 1), _numbers(inputs, "y")
+    factor = label_factor(values, name)
+    classes = classes or choose_classes(factor, name, positive, multinomial)
+    return classes, encode(factor, classes, name)
+
+
+def _are_shares(values: Factor | np.ndarray) -> bool:
+    """Whether they are numbers from 0 to 1 that are not all whole."""
+    real = values if isinstance(values, np.ndarray) and values.dtype.kind == "f" else np.zeros(0)
+    if not processes.total(np.count_nonzero((real > 0) & (real < 1))):
+        return False
+    return not processes.total(np.count_nonzero((real < 0) | (real > 1)))
+
+
+def _class_shares(
+    inputs: Inputs, positive: Label | None, multinomial: bool, classes: tuple[Label, ...] | None
+) -> tuple[tuple[Label, ...], np.ndarray]:
+    shape = inputs.vectors["y"].shape
+    classes = classes or tuple(range(shape[1]))
+    if not multinomial or positive is not None or not 2 <= shape[1] == len(classes):
+        raise InputError(
+            f"y must have one value per row, but its shape is {shape}. Only a multinomial, with no "
+            "positive, takes a column of probabilities for each class."
+        )
+    shares = _numbers(inputs, "y", least=0)
+    totals = shares.sum(axis=1)
+    if (wrong := abs(totals - 1) > NEARLY_WHOLE).any():
+        raise InputError(
+            f"Row {_row(inputs, wrong.argmax())} of y sums to {totals[wrong][0]:g}, not 1. Divide "
+            "counts by their row's total, and pass the totals as weights."
+        )
+    if _are_shares(shares):
+        return classes, shares / totals[:, None]
+    return classes, shares.argmax(axis=1).astype(np.min_scalar_type(len(classes)))
+
+
+def _whole_counts(shares: np.ndarray, sizes: np.ndarray) -> np.ndarray | None:
+    counts = (shares.T * sizes).T
+    broken = np.count_nonzero(_is_fractional(counts)) + np.count_nonzero(sizes != np.rint(sizes))
+    return None if processes.total(broken) else np.rint(counts)
+
+
+def _is_fractional(counts: np.ndarray) -> np.ndarray:
+    return ~np.isclose(counts, np.rint(counts), np.finfo(np.float32).eps, NEARLY_WHOLE)
 
 
 def weight_classes(
@@ -129,6 +219,8 @@ def weight_classes(
     base = 1.0 if weights is None else weights
     if y.dtype.kind == "u":
         return y, base * factors[y]
+    if y.ndim == 2:
+        return y * factors / (y @ factors)[:, None], base * (y @ factors)
     mixed = factors[0] * (1 - y) + factors[1] * y
     return factors[1] * y / mixed, base * mixed
 
@@ -137,9 +229,7 @@ def _row(inputs: Inputs, position: Any) -> int:
     return int(position if inputs.table is None else inputs.table.row_numbers[position])
 
 
-def _numbers(inputs: Inputs, role: str, least: float = -np.inf) -> np.ndarray | None:
-    if role not in inputs.vectors:
-        return None
+def _numbers(inputs: Inputs, role: str, least: float = -np.inf) -> np.ndarray:
     values = inputs.vectors[role]
     try:
         values = factor_as_numbers(values, role) if isinstance(values, Factor) else values
@@ -154,17 +244,17 @@ def _numbers(inputs: Inputs, role: str, least: float = -np.inf) -> np.ndarray | 
     return values
 
 
-def _share_of_successes(inputs: Inputs, trials: np.ndarray) -> np.ndarray:
+def _successes(inputs: Inputs, trials: np.ndarray) -> np.ndarray:
     successes = _numbers(inputs, "y", least=0)
-    assert successes is not None
-    bad = (successes > trials) | (successes != np.rint(successes)) | (trials != np.rint(trials))
+    bad = (np.rint(successes) > trials) | _is_fractional(successes) | (trials != np.rint(trials))
     if bad.any():
         at = np.argmax(bad)
         raise InputError(
             f"Row {_row(inputs, at)} has {successes[at]:g} successes in {trials[at]:g} trials. "
-            "Both must be whole numbers, with no more successes than trials."
+            "Both must be whole numbers, with no more successes than trials. For proportions, "
+            "pass the trials as weights."
         )
-    return successes / np.maximum(trials, 1)
+    return np.rint(successes)
 
 
 def _class_weights(

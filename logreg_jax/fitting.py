@@ -30,6 +30,7 @@ def fit(
     y: Any = None,
     *,
     weights: Any = None,
+    weight_type: str | None = None,
     class_weight: Any = None,
     offset: Any = None,
     trials: Any = None,
@@ -57,11 +58,14 @@ def fit(
     Args:
         data: X (n, d) as a NumPy, JAX, memmap or scipy.sparse array; a table, as a data frame or
             one or more files; or an iterable of tables or of (X, y) batches.
-        y: Labels (n,). For a table, a formula such as "y ~ a + b", or the outcome's name.
-        weights, offset, trials, cluster: Each (n,), or a column's name. Whole weights are
-            frequencies. With `trials`, y counts successes. `cluster` makes the errors robust.
+        y: Labels or proportions (n,), or a multinomial's class probabilities (n, k).
+            For a table, a formula such as "y ~ a + b", or the outcome's name.
+        weights, offset, trials, cluster: Each (n,), or a column's name. With `trials`, y counts
+            successes. `cluster` makes the errors robust.
+        weight_type: "frequency" for copies of a row, or "sampling" for a survey's weights. By
+            default, whole weights are frequencies if they are small or form a table of counts.
         class_weight: "balanced", or a dict from class to weight.
-        positive: The event; by default the last label in sort order.
+        positive: The event; by default the last label in declared or sort order.
         options: How to read a file, where that is ambiguous.
         l2, l1: The penalty is (l2/2·Σcoef² + l1·Σ|coef|) / m. l2 is scikit-learn's 1/C.
         penalty_factor: (d,), or a dict by column or term: multiplies each one's penalty.
@@ -98,7 +102,11 @@ def fit(
     ):
         inputs = gather(data, y, roles, options, intercept=intercept, multinomial=multinomial)
         dataset = make_dataset(
-            inputs, positive=positive, multinomial=multinomial, class_weight=class_weight
+            inputs,
+            positive=positive,
+            multinomial=multinomial,
+            class_weight=class_weight,
+            weight_type=weight_type,
         )
         task = Task.open(dataset, dtype, inputs.intercept)
         if task.size > MOST_MATRIX_PARAMETERS and (firth or settings.solver == "newton"):
@@ -180,7 +188,11 @@ def _validation_loss(
         raise InputError(f"The validation data has {inputs.X.shape[1]} columns, not {task.rows.d}.")
     factors = trained.class_weight and dict(zip(trained.classes, trained.class_weight, strict=True))
     dataset = make_dataset(
-        inputs, multinomial=trained.multinomial, class_weight=factors, classes=trained.classes
+        inputs,
+        multinomial=trained.multinomial,
+        class_weight=factors,
+        weight_type="sampling",
+        classes=trained.classes,
     )
     held_out = Task.open(dataset, task.rows.dtype, task.intercept, task.rows.centre)
     held_out.deviations(held_out.rows)  # names any cell that is not finite

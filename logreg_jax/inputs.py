@@ -8,16 +8,16 @@ import numpy as np
 
 from logreg_jax import processes
 from logreg_jax.errors import InputError
-from logreg_jax.labels import label_factor, tidy_outcome
+from logreg_jax.labels import tidy_outcome
 from logreg_jax.matrices import as_matrix, is_sparse
 from logreg_jax.spool import MEMORY_BYTES, Spool
-from logreg_jax.tables.cells import DOUBTFUL
+from logreg_jax.tables.cells import DOUBTFUL, number_or_none, parse
 from logreg_jax.tables.design import Design
 from logreg_jax.tables.expressions import Expression, factor_as_numbers, numbers_of
 from logreg_jax.tables.formula import Formula, every_column, parse_formula
-from logreg_jax.tables.levels import unseen_as_missing
+from logreg_jax.tables.levels import level_counts, note_doubtful, unseen_as_missing
 from logreg_jax.tables.reading import read
-from logreg_jax.tables.sources import Source, is_path, is_table
+from logreg_jax.tables.sources import Source, as_cells, is_path, is_table
 from logreg_jax.tables.table import (
     Column,
     Factor,
@@ -31,6 +31,7 @@ from logreg_jax.tables.table import (
 from logreg_jax.threads import read_ahead
 
 NUMERIC_ROLES = ("weights", "offset", "trials")
+CATEGORICAL_TYPES = ("category", "Enum", "dictionary")  # of pandas, polars and Arrow
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Recipe:
     roles: dict[str, str | None] = field(default_factory=dict)
     missing: tuple[str, ...] = ()
     thousands: str | None = None
+    formula: str | None = None  # as it was written
 
 
 @dataclass(frozen=True)
@@ -128,7 +130,18 @@ def options_for(options: ReadOptions | None, fitted: Recipe | None) -> ReadOptio
     return replace(options, missing=options.missing + fitted.missing, thousands=thousands)
 
 
-def _vector(values: Any, name: str, n: int) -> np.ndarray:
+def _vector(values: Any, name: str, n: int) -> Column:
+    array = _array(values, name, n)
+    kind = str(getattr(values, "dtype", getattr(values, "type", "")))
+    if name != "y" or not kind.startswith(CATEGORICAL_TYPES):
+        return array
+    factor = as_factor(parse(as_cells(values), ReadOptions(), False, True))
+    if (missing := is_missing(factor)).any():
+        raise InputError(f"y has a missing value in row {missing.argmax()}.")
+    return factor
+
+
+def _array(values: Any, name: str, n: int) -> np.ndarray:
     if np.ma.is_masked(values):
         raise InputError(f"{name} has a masked value in row {np.ma.getmaskarray(values).argmax()}.")
     try:
@@ -136,7 +149,7 @@ def _vector(values: Any, name: str, n: int) -> np.ndarray:
     except ValueError as error:
         raise InputError(f"{name} must have one value per row, not lists of them.") from error
     array = array[:, 0] if array.ndim == 2 and array.shape[1] == 1 else array
-    if array.ndim != 1 and not (name == "offset" and array.ndim == 2):
+    if array.ndim != 1 and not (name in ("y", "offset") and array.ndim == 2):
         raise InputError(f"{name} must have one value per row, but its shape is {array.shape}.")
     if len(array) != n:
         raise InputError(f"The lengths differ: X has {n} rows, but {name} has {len(array)}.")
@@ -153,7 +166,7 @@ def _from_batches(batches: Any) -> tuple[Any, np.ndarray, dict[str, Any]]:
         if not isinstance(batch, tuple | list) or not 2 <= len(batch) <= 4 or np.isscalar(batch[0]):
             raise InputError("y is missing, so each batch must be (X, y) or (X, y, weights).")
         X = as_matrix(batch[0])
-        vectors = [_vector(vector, "a batch's vector", X.shape[0]).copy() for vector in batch[1:]]
+        vectors = [_array(vector, "a batch's vector", X.shape[0]).copy() for vector in batch[1:]]
         # A producer may reuse its buffers, and whole numbers in one batch may be reals in the next.
         exact = np.float32 if X.dtype == np.float32 else np.float64
         return X.copy() if is_sparse(X) else np.array(X, exact), vectors
@@ -199,6 +212,9 @@ def _from_table(
     vectors: dict[str, Any] = {
         role: _vector(value, role, table.n) for role, value in arrays.items()
     }
+    for role, name in named.items():
+        if role not in NUMERIC_ROLES:
+            table.columns[name] = _tidy_ids(table.columns[name], name, table.notes)
     # A missing id is no reason to drop its row.
     needed = {n: c for n, c in table.columns.items() if not _only_labels_rows(n, named, formula)}
     complete = replace(table, columns=needed).complete()
@@ -209,10 +225,7 @@ def _from_table(
         vectors = {role: vector[complete] for role, vector in vectors.items()}
     vectors |= {role: _in_role(table, name, role) for role, name in named.items()}
     if formula.response is not None:
-        outcome = formula.response.evaluate(table, [], learn=True)
-        vectors["y"] = (
-            outcome if "trials" in roles else label_factor(outcome, formula.response.text)
-        )
+        vectors["y"] = formula.response.evaluate(table, [], learn=True)
     intercept = intercept and formula.intercept
     design = design or Design.learn(formula.terms, intercept, table)
     X = design.matrix(table)
@@ -222,6 +235,7 @@ def _from_table(
         {role: named.get(role) for role in roles},
         source.options.missing,
         source.options.thousands,
+        y if isinstance(y, str) and "~" in y else None,
     )
     return Inputs(X, vectors, recipe, intercept, table, complete)
 
@@ -237,6 +251,17 @@ def _tidy_response(
             table.columns[name] = unseen_as_missing(column, classes, only_doubtful=True)
         elif response.words or not response.computed:
             table.columns[name] = tidy_outcome(column, name, multinomial, table.notes)
+
+
+def _tidy_ids(column: Column, name: str, notes: list[str]) -> Column:
+    """Ids are read as text. Among numbers "NA" is missing, but among words it may be Namibia."""
+    if not isinstance(column, Factor) or column.declared:
+        return column
+    counts = level_counts(column)
+    if all(number_or_none(v) is not None for v in counts if str(v).lower() not in DOUBTFUL):
+        return column.without([str(level).lower() in DOUBTFUL for level in column.levels])
+    note_doubtful(counts, name, notes)
+    return column
 
 
 def _in_role(table: Table, name: str, role: str) -> Column:

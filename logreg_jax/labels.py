@@ -85,17 +85,24 @@ def tidy_outcome(column: Column, name: str, multinomial: bool, notes: list[str])
 def choose_classes(
     factor: Factor, name: str, positive: Label | None, multinomial: bool
 ) -> tuple[Label, ...]:
-    """The classes in sort order; of two, the event comes last."""
+    """The classes in their declared order, or else sorted; of two, the event comes last."""
     two = factor.codes.dtype == np.int8 and processes.count() == 1  # both are known to occur
     present = list(factor.levels if two else level_counts(factor))
     text = all(isinstance(level, str) for level in present)
-    classes = tuple(sorted(present, key=alphabetical)) if text else in_order(present)
+    if factor.declared:
+        classes = tuple(present)
+    else:
+        classes = tuple(sorted(present, key=alphabetical)) if text else in_order(present)
     if len(classes) < 2:
         raise InputError(f"{name} has only one class, {listing(classes)}. A fit needs two.")
     if multinomial:
         if positive is not None:
-            raise InputError("positive names the event of a binary fit; a multinomial has none.")
-        if len(classes) > MOST_CLASSES or any(isinstance(level, float) for level in classes):
+            raise InputError(
+                "positive names the event of a binary fit. A multinomial's base is its first "
+                "class: declare the order with a categorical."
+            )
+        fractional = not factor.declared and any(isinstance(level, float) for level in classes)
+        if fractional or len(classes) > MOST_CLASSES:
             raise InputError(f"{name} looks continuous, with values {listing(classes)}.")
         return classes
     if len(classes) > 2:

@@ -27,6 +27,8 @@ class Method:
     steps: int
     device: str
     precision: str
+    weight_type: str | None = None  # "frequency" or "sampling"
+    proportions: bool = False  # the outcome was shares, not labels or successes
 
     @property
     def penalised(self) -> bool:
@@ -53,3 +55,5 @@ class Measures:
     df_residual: float | None
     aic: float | None
     bic: float | None
+    n_clusters: int | None = None
+    dispersion: float | None = None  # of rows with several trials: Pearson's χ² / df_residual

@@ -16,13 +16,13 @@ class Outcomes(NamedTuple):
 
     @classmethod
     def of(cls, z: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> "Outcomes":
-        """Rows of several trials are split in two, and rows of no weight are left out."""
+        """Rows of shares are split by class, and rows of no weight are left out."""
+        if y.dtype.kind == "f":
+            shares = y.T if y.ndim == 2 else np.array([1 - y, y])
+            z, y = np.concatenate([z] * len(shares)), np.repeat(np.arange(len(shares)), len(y))
+            weights = (shares if weights is None else shares * weights).ravel()
         if weights is None:
             return cls(z, y, np.ones(len(y)))
-        if y.dtype.kind == "f":
-            z = np.r_[z, z]
-            weights = np.r_[weights * (1 - y), weights * y]
-            y = np.repeat([0, 1], len(y))
         return cls(z[weights > 0], y[weights > 0], weights[weights > 0])
 
     def mean(self, values: np.ndarray) -> float:

@@ -20,7 +20,7 @@ def reread(model: Model, data: Any, y: Any, keywords: dict[str, Any], as_fitted:
     roles: dict[str, Any] = {
         role: column
         for role, column in model.recipe.roles.items()
-        if as_fitted or role != "cluster"
+        if role in KEYWORDS and (as_fitted or role != "cluster")
     }
     roles |= {role: value for role, value in keywords.items() if value is not None}
     options = roles.pop("options", None)
@@ -45,5 +45,9 @@ def reread(model: Model, data: Any, y: Any, keywords: dict[str, Any], as_fitted:
     factors = model.method.class_weight if as_fitted else None
     class_weight = factors and dict(zip(model.classes, factors, strict=True))
     return make_dataset(
-        inputs, multinomial=model.multinomial, class_weight=class_weight, classes=model.classes
+        inputs,
+        multinomial=model.multinomial,
+        class_weight=class_weight,
+        weight_type=model.method.weight_type if as_fitted else "sampling",
+        classes=model.classes,
     )
