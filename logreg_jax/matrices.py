@@ -19,6 +19,9 @@ def is_jax(X: object) -> bool:
 
 def dense_rows(X: Any, index: Any) -> np.ndarray:
     """A few rows, as a NumPy array."""
+    if is_jax(X):
+        with sys.modules["jax"].set_mesh(None), sys.modules["jax"].enable_x64(X.itemsize > 4):
+            return np.asarray(X[index])
     return X[index].toarray() if is_sparse(X) else np.asarray(X[index])
 
 
@@ -45,8 +48,11 @@ def as_matrix(values: Any) -> Any:
     """A numeric (n, d) matrix, without copying one that already is. A vector is one column."""
     if is_sparse(values):
         X = sys.modules["scipy.sparse"].csr_array(values)
+        if not X.has_canonical_format:  # repeated entries add up, which their squares would not
+            X = X.copy()
+            X.sum_duplicates()
     elif is_jax(values):
-        X = values
+        X = _with_automatic_axes(values)
     else:
         X = _numbers(values)
     X = X[:, None] if X.ndim == 1 else X
@@ -55,6 +61,16 @@ def as_matrix(values: Any) -> Any:
     if X.dtype.kind == "c":
         raise InputError("X holds complex numbers.")
     return X
+
+
+def _with_automatic_axes(X: Any) -> Any:
+    """The same shards. Under `jax.make_mesh`'s explicit axes, picking rows would raise."""
+    jax = sys.modules["jax"]
+    if isinstance(X, jax.core.Tracer) or not isinstance(X.sharding, jax.NamedSharding):
+        return X
+    mesh = jax.sharding.Mesh(X.sharding.mesh.devices, X.sharding.mesh.axis_names)
+    with jax.set_mesh(None):
+        return jax.device_put(X, jax.NamedSharding(mesh, X.sharding.spec))
 
 
 def _numbers(values: Any) -> np.ndarray:

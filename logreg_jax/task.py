@@ -1,5 +1,6 @@
 """A dataset on its row source, and the objectives that can be posed on it."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,12 +20,19 @@ from logreg_jax.matrices import reject_non_finite
 from logreg_jax.rows import Data, Rows, open_rows, working_dtype
 from logreg_jax.solvers.objective import Objective
 
+_first_process: dict[str, int] = {}
+
 
 @contextmanager
 def computing(precision: str = "auto") -> Iterator[np.dtype]:
     """The precision and the pooling of processes, for one call and on this thread only."""
+    if _first_process.setdefault("id", os.getpid()) != os.getpid():
+        raise InputError(
+            "JAX had started before this process was forked, and would hang in it. Start workers "
+            "with multiprocessing.get_context('spawn'), or fork before the first fit."
+        )
     dtype = working_dtype(precision)
-    with jax.enable_x64(dtype == np.float64), processes.together():
+    with jax.enable_x64(dtype == np.float64), jax.set_mesh(None), processes.together():
         yield dtype
 
 

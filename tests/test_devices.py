@@ -59,7 +59,12 @@ def test_solvers_lower_with_full_precision(plan, platform, dtype):
     X, y, theta = np.zeros((4096, 4), np.float32), np.zeros(4096, np.uint8), np.zeros(size, dtype)
     with jax.enable_x64(dtype == np.float64):
         piece = Piece(
-            X, (y, None, None, None), centre, np.int32(4000), np.int32(0), tiling=Tiling(256, 256)
+            X,
+            (y, None, None, None),
+            centre,
+            np.int32(4000),
+            np.int32(0),
+            tiling=Tiling(256, 256, 4),
         )
         objective = Objective(family, centre, 4000.0, theta == 0, theta)
         state = initial_state(

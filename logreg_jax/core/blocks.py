@@ -32,7 +32,10 @@ class Operator(Protocol):
         """Aᵀ·r for r (n,) or (n, k)."""
 
     def gram(self, h: AnyArray) -> AnyArray:
-        """Aᵀ·diag(h)·A: (p, p) for h (n,), or (m, p, p) for h (n, m)."""
+        """Aᵀ·diag(h)·A: (p, p)."""
+
+    def cross(self, u: AnyArray, v: AnyArray) -> AnyArray:
+        """Σ (aᵢ ⊗ uᵢ)(aᵢ ⊗ vᵢ)ᵀ for u and v (n, m): (p, m, p, m)."""
 
     def squared(self) -> "Operator":
         """The operator with every entry squared."""
@@ -59,13 +62,17 @@ class Dense:
         return jnp.concatenate([r.sum(axis=0)[None], self._contract(0, r).astype(r.dtype)])
 
     def gram(self, h: AnyArray) -> AnyArray:
-        if h.ndim == 2:
-            return jax.vmap(self.gram, in_axes=1)(h)
         low, rows = h.astype(self.values.dtype), int(self.by_column)
         weighted = self.values * jnp.expand_dims(low, 1 - rows)
         inner = jnp.tensordot(weighted, self.values, (rows, rows), precision="highest")
         edge = self.transpose_dot(h)
         return jnp.block([[edge[None, :]], [edge[1:, None], inner.astype(h.dtype)]])
+
+    def cross(self, u: AnyArray, v: AnyArray) -> AnyArray:
+        values = self.values.T if self.by_column else self.values
+        A = jnp.hstack([jnp.ones((len(u), 1), values.dtype), values])[:, :, None]
+        left, right = (A * side.astype(A.dtype)[:, None] for side in (u, v))
+        return jnp.tensordot(left, right, (0, 0), precision="highest").astype(u.dtype)
 
     def squared(self) -> "Dense":
         return replace(self, values=self.values**2)
@@ -100,3 +107,15 @@ def compute_bound(statistic: Statistic) -> Statistic:
     """Mark a statistic made of matrix products, which prefers tall blocks to cache-sized ones."""
     statistic.compute_bound = True  # type: ignore[attr-defined]
     return statistic
+
+
+def quadratic(statistic: Statistic) -> Statistic:
+    """Mark a statistic that multiplies each row out to one entry for every parameter."""
+    statistic.quadratic = True  # type: ignore[attr-defined]
+    return compute_bound(statistic)
+
+
+def entries_per_row(statistic: Statistic, args: Any, columns: int) -> int:
+    """How wide `statistic` makes a row. Its largest argument counts the classes and the fits."""
+    largest = max((jnp.size(leaf) for leaf in jax.tree.leaves(args)), default=1)
+    return max(largest if hasattr(statistic, "quadratic") else largest // (columns + 1), 1)

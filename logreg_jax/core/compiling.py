@@ -1,6 +1,7 @@
 """How the library's own functions are compiled, and how much compiled code it keeps."""
 
 from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -20,21 +21,31 @@ QUICKLY = _before((0, 11), xla_cpu_use_fusion_emitters=False)
 # For steps on a few parameters, which take microseconds however they are compiled.
 UNOPTIMISED = QUICKLY | _before((0, 13), xla_backend_optimization_level=0)
 
-MOST_KINDS = 48
-_kinds: set[Any] = set()
 
+def compiled(
+    function: Callable[..., Any],
+    options: dict[str, Any] | None = None,
+    static: int | None = None,
+    kept: int = 32,
+) -> Any:
+    """`jax.jit` that keeps only its `kept` latest executables.
 
-def compiled(function: Callable[..., Any], options: dict[str, Any], static: Any = ()) -> Any:
-    """`jax.jit` with some of the options above. The result cannot be called under a trace."""
-    return jax.jit(function, static_argnums=static, compiler_options=options or None)
-
-
-def note_kind(kind: Any) -> None:
-    """Past `MOST_KINDS` kinds of problem, have JAX forget what it has traced and compiled.
-
-    Clearing only this library's functions would leave megabytes for each shape in JAX's own.
+    Each holds up to hundreds of memory mappings, of which a process gets 65,000. JAX frees one
+    with the function that it was traced from, so each kind of call gets a function of its own.
+    With `options`, the result cannot be called under a trace.
     """
-    _kinds.add(kind)
-    if len(_kinds) > MOST_KINDS:
-        _kinds.intersection_update({kind})
-        jax.clear_caches()
+
+    @lru_cache(kept)
+    def for_kind(*kind: object) -> Any:
+        fresh = partial(function)
+        fresh.__name__ = function.__name__  # type: ignore[attr-defined]
+        return jax.jit(fresh, static_argnums=static, compiler_options=options or None)
+
+    def call(*args: Any) -> Any:
+        fixed = None if static is None else args[static]
+        leaves, structure = jax.tree.flatten([a for a in args if a is not fixed])
+        shapes = [(getattr(leaf, "shape", ()), getattr(leaf, "dtype", None)) for leaf in leaves]
+        return for_kind(fixed, structure, *shapes)(*args)
+
+    call.trace = for_kind().trace  # type: ignore[attr-defined]
+    return call

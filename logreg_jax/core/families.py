@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from logreg_jax.core.blocks import AnyArray, Operator
+from logreg_jax.core.compiling import compiled
 from logreg_jax.core.losses import hinge_loss, logistic_loss, softmax_loss
 
 # An offset that makes a probability exactly 0 or 1, and keeps every product finite.
@@ -26,12 +27,18 @@ class Binary:
 
     row_loss: Callable[[AnyArray, AnyArray], AnyArray] = logistic_loss
     outputs = 1
-    # No row's second derivative is larger.
-    max_curvature = 0.25
 
     @property
     def smooth(self) -> bool:
         return self.row_loss is not hinge_loss
+
+    @property
+    def max_curvature(self) -> AnyArray:
+        """No row's second derivative is larger. A user's loss is probed for it."""
+        if self.row_loss in (logistic_loss, hinge_loss):
+            return 0.25
+        z = jnp.tile(jnp.linspace(-8, 8, 129), 2)
+        return self.curvatures(z, jnp.repeat(jnp.arange(2), 129)).max()
 
     def table(self, theta: AnyArray) -> AnyArray:
         return theta
@@ -51,8 +58,8 @@ class Binary:
     def hessian_terms(self, z: AnyArray, y: AnyArray) -> AnyArray:
         return self.curvatures(z, y)
 
-    def hessian(self, X: Operator, terms: AnyArray) -> AnyArray:
-        return X.gram(terms)
+    def hessian(self, X: Operator, terms: AnyArray, weights: AnyArray) -> AnyArray:
+        return X.gram(terms * weights)
 
     def margins(self, z: AnyArray, y: AnyArray) -> AnyArray:
         """How far each row's logit leans towards its own label."""
@@ -69,7 +76,10 @@ class Binary:
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class Multinomial:
-    """One logit per row and class, under the softmax loss. Methods mirror those of `Binary`."""
+    """One logit per row and class, under the softmax loss. Methods mirror those of `Binary`.
+
+    Labels are class indices (n,), or rows of class probabilities (n, k).
+    """
 
     outputs: int
     smooth = True
@@ -79,37 +89,50 @@ class Multinomial:
         return theta.reshape(-1, self.outputs)
 
     def losses(self, z: AnyArray, y: AnyArray) -> AnyArray:
+        if y.ndim == 2:
+            return -(y * jax.nn.log_softmax(z)).sum(axis=1)
         return softmax_loss(z, y.astype(jnp.int32))
 
     def curvatures(self, z: AnyArray, y: AnyArray) -> AnyArray:
         p = jax.nn.softmax(z)
-        return p * (1 - p)
+        # The likeliest class's complement is summed from the others, which keeps its tail.
+        likeliest = self._own(z)
+        return p * jnp.where(likeliest, (p * ~likeliest).sum(axis=1, keepdims=True), 1 - p)
 
     def hessian_terms(self, z: AnyArray, y: AnyArray) -> AnyArray:
-        first, second = np.triu_indices(self.outputs, 1)
-        p = jax.nn.softmax(z)
-        return p[:, first] * p[:, second]
+        return jax.nn.softmax(z)
 
-    def hessian(self, X: Operator, terms: AnyArray) -> AnyArray:
+    def hessian(self, X: Operator, terms: AnyArray, weights: AnyArray) -> AnyArray:
         # diag(p) − ppᵀ is a sum over pairs of classes, and so needs no 1 − p.
-        k, (first, second) = self.outputs, np.triu_indices(self.outputs, 1)
-        pairs = jnp.asarray(X.gram(terms))
-        blocks = jnp.zeros((k, k, *pairs.shape[1:]), pairs.dtype)
-        blocks = blocks.at[first, second].set(-pairs).at[second, first].set(-pairs)
-        blocks = blocks.at[np.diag_indices(k)].set(-blocks.sum(axis=1))
-        return blocks.transpose(2, 0, 3, 1).reshape(k * pairs.shape[1], -1)
+        products = X.cross(weighted(terms[:, :-1], weights), terms[:, 1:])
+        return _from_pairs(products)
 
     def margins(self, z: AnyArray, y: AnyArray) -> AnyArray:
         return (z * self._own(y)).sum(axis=1, keepdims=True) - z
 
     def separable(self, y: np.ndarray) -> np.ndarray:
-        return ~self._own(y)
+        return ~self._own(y) if y.ndim == 1 else y == 0
 
     def saturating_offset(self, separated: np.ndarray, y: np.ndarray) -> np.ndarray:
         return -SATURATED * separated
 
     def _own(self, y: AnyArray) -> AnyArray:
-        return y[:, None] == np.arange(self.outputs)[None, :]
+        return self.labels(y)[:, None] == np.arange(self.outputs)[None, :]
+
+    def labels(self, y: AnyArray) -> AnyArray:
+        """Each row's class, or its likeliest."""
+        return y if y.ndim == 1 else y.argmax(axis=1)
+
+
+@compiled
+def _from_pairs(products: AnyArray) -> AnyArray:
+    """The Hessian, from the products of every class but the last with every one but the first."""
+    pairs = jnp.pad(products, ((0, 0), (0, 1), (0, 0), (1, 0)))
+    p, k = pairs.shape[:2]
+    first, second = np.arange(k)[None, :, None, None], np.arange(k)[None, None, None, :]
+    pairs = jnp.where(first < second, pairs, 0)
+    pairs += pairs.transpose(2, 3, 0, 1)
+    return jnp.where(first == second, pairs.sum(axis=3, keepdims=True), -pairs).reshape(p * k, -1)
 
 
 Family: TypeAlias = Binary | Multinomial

@@ -9,7 +9,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from logreg_jax.core.blocks import AnyArray, Block, Statistic, compute_bound, matmul
+from logreg_jax.core.blocks import AnyArray, Block, Statistic, compute_bound, matmul, quadratic
+from logreg_jax.core.compiling import compiled
 from logreg_jax.core.families import Family, weighted
 
 
@@ -18,22 +19,22 @@ def logits(block: Block, family: Family, theta: AnyArray) -> AnyArray:
     return z if block.offset is None else z + block.offset
 
 
-@jax.jit
+@compiled
 def _loss_and_slopes(family: Family, z: AnyArray, y: AnyArray, weights: AnyArray) -> Any:
     return jax.value_and_grad(lambda z: matmul(family.losses(z, y), weights))(z)
 
 
-@jax.jit
-def _hessian_terms(family: Family, z: AnyArray, y: AnyArray, weights: AnyArray) -> AnyArray:
-    return weighted(family.hessian_terms(z, y), weights)
+@compiled
+def _hessian_terms(family: Family, z: AnyArray, y: AnyArray) -> AnyArray:
+    return family.hessian_terms(z, y)
 
 
-@jax.jit
+@compiled
 def _curvatures(family: Family, z: AnyArray, y: AnyArray, weights: AnyArray) -> AnyArray:
     return weighted(family.curvatures(z, y), weights)
 
 
-@jax.jit
+@compiled
 def _curvature_product(
     family: Family, z: AnyArray, y: AnyArray, weights: AnyArray, dz: AnyArray
 ) -> AnyArray:
@@ -65,18 +66,18 @@ def slopes_at_each(block: Block, family: Family, thetas: AnyArray) -> AnyArray:
     return jax.vmap(lambda theta: slopes(block, family, theta), out_axes=1)(thetas)
 
 
-@compute_bound
+@quadratic
 def hessian(block: Block, family: Family, theta: AnyArray) -> AnyArray:
     z = logits(block, family, theta)
-    return family.hessian(block.X, _hessian_terms(family, z, block.y, block.weights))
+    return family.hessian(block.X, _hessian_terms(family, z, block.y), block.weights)
 
 
-@compute_bound
+@quadratic
 def second_order(block: Block, family: Family, theta: AnyArray) -> tuple[AnyArray, ...]:
     return *loss_and_gradient(block, family, theta), hessian(block, family, theta)
 
 
-@compute_bound
+@quadratic
 def second_order_and_sizes(block: Block, family: Family, theta: AnyArray) -> tuple[AnyArray, ...]:
     """Also each column's sum of squares (p,) over the rows that count, which bounds its entries."""
     counted = (block.weights > 0).astype(theta.dtype)
@@ -138,11 +139,15 @@ def large_moves(block: Block, family: Family, step: AnyArray) -> AnyArray:
     return weighted(moved, block.weights > 0).sum().astype(step.dtype)
 
 
+def _marked_like(statistic: Statistic) -> Statistic:
+    return quadratic if hasattr(statistic, "quadratic") else compute_bound
+
+
 @cache
 def in_float32(statistic: Statistic) -> Statistic:
     """`statistic` computed in float32 on each block, and summed in the parameters' dtype."""
 
-    @compute_bound
+    @_marked_like(statistic)
     def rough(block: Block, family: Family, theta: AnyArray) -> Any:
         weights, offset, point = jax.tree.map(
             lambda array: array.astype(jnp.float32), (block.weights, block.offset, theta)
@@ -157,7 +162,7 @@ def in_float32(statistic: Statistic) -> Statistic:
 def for_each_fit(statistic: Statistic) -> Statistic:
     """`statistic` for a batch of parameter vectors (fits, P), each with its copies of the rows."""
 
-    @compute_bound
+    @_marked_like(statistic)
     def batched(block: Block, family: Family, *vectors: AnyArray) -> Any:
         def one(copies: AnyArray, *vectors: AnyArray) -> Any:
             weights = block.weights * copies.astype(block.weights.dtype)

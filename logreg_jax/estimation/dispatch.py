@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from logreg_jax.core.compiling import note_kind
 from logreg_jax.estimation import separation
 from logreg_jax.estimation.unpenalised import Estimate, maximum_likelihood
 from logreg_jax.rows import Rows
@@ -33,8 +32,6 @@ def estimate(
     validation_loss: Callable[[np.ndarray], float] | None = None,
 ) -> Estimate:
     penalised, k = penalised_entries(objective), objective.family.outputs
-    optimizer = getattr(settings.solver, "optimizer", None)
-    note_kind((len(start), type(rows), rows.dtype, type(settings.solver), optimizer))
     if not isinstance(settings.solver, str):
         return _as_told(rows, objective, start, settings, need_covariance, validation_loss)
     if not penalised.any():

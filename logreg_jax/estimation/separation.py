@@ -12,7 +12,7 @@ import numpy as np
 from logreg_jax import processes
 from logreg_jax.coefficients import uncentre
 from logreg_jax.core import sums
-from logreg_jax.core.families import Family
+from logreg_jax.core.families import Family, Multinomial
 from logreg_jax.estimation.aliasing import rank, rounding_level
 from logreg_jax.matrices import dense_rows, reject_non_finite
 from logreg_jax.rows import Rows
@@ -116,9 +116,9 @@ def _constraints(
         X, y = dense_rows(rows.data.X, index[part]) - rows.centre, rows.data.y[index[part]]
         moves = tables[0] + np.tensordot(X, tables[1:], 1)
         sizes = (abs(tables[0]) + np.tensordot(abs(X), abs(tables[1:]), 1)).max(axis=1)
-        if rival:
+        if isinstance(family, Multinomial):
             each = np.arange(len(y))
-            moves = moves[each, y.astype(int)] - moves[each, rival[0][part]]
+            moves = moves[each, family.labels(y).astype(int)] - moves[each, rival[0][part]]
         else:
             moves = moves[:, 0] * np.where(y > 0.5, 1, -1)[:, None]
         parts.append(moves * (abs(moves) > rounding_level(rows.dtype) ** 0.5 * sizes))

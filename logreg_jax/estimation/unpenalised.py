@@ -33,6 +33,8 @@ class Estimate:
     separation: Separation | None = None
     # (P, r): spans the directions along which the likelihood rises for ever.
     unbounded: np.ndarray | None = None
+    # (P, r): spans the directions that no row sees, if there are aliased columns.
+    null_space: np.ndarray | None = None
 
 
 def maximum_likelihood(
@@ -62,6 +64,7 @@ class _Search:
         self.family, self.steps = objective.family, 0
         self.allowed = self.identified = objective.free
         self.rank_checked = False
+        self.null_space = np.zeros((len(start), 0))
         self.found: Separation | None = None
         self.unbounded: np.ndarray | None = None
 
@@ -113,7 +116,7 @@ class _Search:
         if self.rank_checked:
             return False
         gram = separation.gram_without(self.rows, self.family, None, len(self.start))
-        self.identified = rank(gram, self.allowed, self.rows.dtype).independent
+        self.identified, self.null_space = rank(gram, self.allowed, self.rows.dtype)
         self.objective, self.rank_checked = replace(self.objective, free=self.identified), True
         self.start = np.where(self.identified == self.allowed, self.start, 0)
         return bool((self.identified != self.allowed).any())
@@ -183,6 +186,7 @@ class _Search:
             self.allowed & ~self.identified,
             separation=self.found,
             unbounded=self.unbounded,
+            null_space=self.null_space if self.null_space.size else None,
         )
 
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from typing import Any, NamedTuple, Self, TypeVar
 
 import jax
@@ -46,6 +47,16 @@ class Rows(ABC):
         """Σ `statistic(block, *args)` over all processes; with a stride, over a spread sample."""
         local = self._local_sum(statistic, jax.tree.map(np.asarray, args), int(stride))
         return jax.tree.map(lambda part: processes.total(np.asarray(part, self.dtype)), local)
+
+    @property
+    @abstractmethod
+    def runs(self) -> int:
+        """How many runs this process's rows make. A sample takes whole ones."""
+
+    @cached_property
+    def longest_stride(self) -> int:
+        """The stride of the thinnest sample that leaves no process without rows."""
+        return min(processes.gather(self.runs))
 
     @property
     def entries_per_row(self) -> float:

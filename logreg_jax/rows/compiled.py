@@ -26,6 +26,10 @@ class CompiledRows(Rows):
     def _vectors(self, data: Data) -> tuple[Any, Any, Any, Any]:
         """The labels, weights, offset and copies, laid out as the piece holds them."""
 
+    @property
+    def runs(self) -> int:
+        return max(self.n // self._piece.tiling.run, 1)
+
     def _traceable(self, piece: Piece) -> Any:
         return piece
 

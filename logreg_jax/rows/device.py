@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,6 +11,8 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from logreg_jax.core.blocks import AnyArray, Statistic, static
+from logreg_jax.core.compiling import compiled
+from logreg_jax.machine import machine_of
 from logreg_jax.rows.base import Data
 from logreg_jax.rows.compiled import CompiledRows, copy_piece, vectors_between
 from logreg_jax.rows.piece import (
@@ -77,11 +80,14 @@ class DeviceRows(CompiledRows):
         super().__init__(data, centre, dtype)
         X, resident = data.X, isinstance(data.X, jax.Array)
         self._devices = _devices_of(X) if resident else default_devices()
-        shards, on_cpu = len(self._devices), self._devices[0].platform == "cpu"
+        shards, on_cpu = len(self._devices), not machine_of(self._devices[0]).accelerated
         self._length = self._rows_per_device(resident)
         self._tiling = (Tiling.for_cpu if on_cpu else Tiling.for_accelerator)(self._length, self.d)
         self._mesh = Mesh(np.array(self._devices), ("rows",)) if shards > 1 else None
         if resident:
+            if X.dtype.itemsize > dtype.itemsize:  # centred before it is rounded
+                with jax.enable_x64(True):
+                    X, centre = _centred(X, centre, dtype), np.zeros_like(centre)
             spare = self._length * shards - self.n
             X = jnp.pad(X, ((0, spare), (0, 0))) if spare else X
             X = jax.device_put(X, NamedSharding(self._mesh, BY_ROW)) if self._mesh else X
@@ -128,6 +134,11 @@ class DeviceRows(CompiledRows):
         shards = jax.device_put(list(parts), self._devices)
         sharding = NamedSharding(self._mesh, BY_ROW)
         return jax.make_array_from_single_device_arrays(shape, sharding, shards)
+
+
+@partial(compiled, static=2)
+def _centred(X: jax.Array, centre: np.ndarray, dtype: np.dtype) -> jax.Array:
+    return (X - centre).astype(dtype)
 
 
 def _devices_of(X: jax.Array) -> list[Any]:

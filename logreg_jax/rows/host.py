@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from logreg_jax.core.blocks import Statistic
+from logreg_jax.machine import machine_of
 from logreg_jax.rows.base import Data, Rows, add_up
 from logreg_jax.rows.compiled import copy_piece, vectors_between
 from logreg_jax.rows.device import default_device, describe
@@ -27,7 +28,7 @@ class HostRows(Rows):
     def __init__(self, data: Data, centre: np.ndarray, dtype: np.dtype) -> None:
         super().__init__(data, centre, dtype)
         self._device, self._shared_pieces = default_device(), list[Piece]()
-        if self._device.platform != "cpu":
+        if machine_of(self._device).accelerated:
             self._tiling = Tiling.for_accelerator(self.n, self.d)
             self._windows, self._length = None, self._tiling.run
             return
@@ -43,6 +44,10 @@ class HostRows(Rows):
             self._length = max(power_of_two_below(COPIED_PIECE_ELEMENTS / max(self.d, 1)), run)
         else:
             self._shared_pieces = self._share(self._windows)
+
+    @property
+    def runs(self) -> int:
+        return max(self.n // self._tiling.run, 1)
 
     @property
     def device(self) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 
 from logreg_jax import processes
 from logreg_jax.errors import InputError, unknown
+from logreg_jax.machine import CPU, free_bytes, machine_of
 from logreg_jax.matrices import dense_rows, is_sparse
 from logreg_jax.rows.base import Data, Rows
 from logreg_jax.rows.device import DeviceRows, default_device, default_devices
@@ -31,7 +32,7 @@ def open_rows(data: Data, centre: np.ndarray | None, dtype: np.dtype) -> Rows:
     if isinstance(X, jax.Array):
         if not X.is_fully_addressable:
             raise InputError("X spans several processes. Give each process its own rows instead.")
-        if [device.platform for device in X.devices()] == ["cpu"]:
+        if [machine_of(device) for device in X.devices()] == [CPU]:
             data = data._replace(X=np.asarray(X))  # the same memory
     centre = _typical_row(data, dtype) if centre is None else centre
     if is_sparse(X):
@@ -51,13 +52,11 @@ def _dense_source(X: Any) -> type[Rows]:
     if isinstance(X, jax.Array):
         return DeviceRows
     devices = default_devices()
-    if devices[0].platform == "cpu":
+    if machine_of(devices[0]) is CPU:
         if len(devices) > 1 and not (isinstance(X, np.memmap) or isinstance(X.base, np.memmap)):
             return DeviceRows
         return SmallRows if len(X) <= small_capacity(X.shape[1]) else HostRows
-    memory = devices[0].memory_stats() or {}
-    free = memory.get("bytes_limit", 0) - memory.get("bytes_in_use", 0)
-    return DeviceRows if X.nbytes < 0.6 * free * len(devices) else HostRows
+    return DeviceRows if X.nbytes < 0.6 * sum(map(free_bytes, devices)) else HostRows
 
 
 def _typical_row(data: Data, dtype: np.dtype) -> np.ndarray:

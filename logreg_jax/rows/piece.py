@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from logreg_jax.core.blocks import AnyArray, Block, Dense, Statistic, static
+from logreg_jax.core.blocks import AnyArray, Block, Dense, Statistic, entries_per_row, static
 from logreg_jax.core.compiling import ONE_THREAD, WIDE_VECTORS, compiled
+from logreg_jax.machine import ACCELERATOR, CPU
 
 
 def power_of_two_below(number: float) -> int:
@@ -22,19 +23,21 @@ class Tiling(NamedTuple):
 
     block: int
     run: int
+    columns: int
+    entries: int = CPU.block_entries
 
     @classmethod
     def for_cpu(cls, n: int, d: int) -> "Tiling":
         # A block of about 256 KB is still in the cache when its second product reads it.
         block = min(max(power_of_two_below(40_000 / max(d, 1)), 16), 1024)
         run = min(max(block, 256 if d <= 4096 else 32), power_of_two_below(n))
-        return cls(min(block, run), run)
+        return cls(min(block, run), run, d)
 
     @classmethod
     def for_accelerator(cls, n: int, d: int) -> "Tiling":
         # Large enough to hide the kernel launches, small enough to widen one at a time.
-        rows = power_of_two_below(min(n, (1 << 24) / max(d, 1), 1 << 18))
-        return cls(rows, rows)
+        rows = power_of_two_below(min(n, ACCELERATOR.block_entries / max(d, 1), 1 << 18))
+        return cls(rows, rows, d, ACCELERATOR.block_entries)
 
 
 @jax.tree_util.register_dataclass
@@ -56,7 +59,7 @@ class Piece:
         return len(self.vectors[0])
 
     def sum(self, statistic: Statistic, *args: Any, stride: AnyArray = 1) -> Any:
-        size, run = self._block_rows(statistic), self.tiling.run
+        size, run = self._block_rows(statistic, args), self.tiling.run
         skipped = (stride // 2 - self.first_run) % stride
         runs = (-(-self.count // run) - skipped + stride - 1) // stride
         per_run = run // size
@@ -79,7 +82,7 @@ class Piece:
 
     def map(self, statistic: Statistic, *args: Any) -> AnyArray:
         """Per-row results for the arrays' whole length; those past `count` mean nothing."""
-        size, length = self._block_rows(statistic), self.length
+        size, length = self._block_rows(statistic, args), self.length
         one = jax.eval_shape(lambda: statistic(self._block(0, size), *args))
 
         def fill(index: AnyArray, results: AnyArray) -> AnyArray:
@@ -90,8 +93,10 @@ class Piece:
         results = jnp.zeros((length, *one.shape[1:]), one.dtype)
         return lax.fori_loop(0 * self.count, -(-self.count // size), fill, results)
 
-    def _block_rows(self, statistic: Statistic) -> int:
-        return self.tiling.run if hasattr(statistic, "compute_bound") else self.tiling.block
+    def _block_rows(self, statistic: Statistic, args: Any) -> int:
+        rows = self.tiling.run if hasattr(statistic, "compute_bound") else self.tiling.block
+        width = entries_per_row(statistic, args, self.tiling.columns)
+        return min(rows, power_of_two_below(self.tiling.entries / width))
 
     def _block(self, start: AnyArray, size: int) -> Block:
         """A block that would overrun moves back, and the rows it repeats get weight zero."""
@@ -127,8 +132,8 @@ def _map(source: Any, statistic: Statistic, args: Any) -> AnyArray:
     return source.map(statistic, *args)
 
 
-sum_compiled, map_compiled = (compiled(f, WIDE_VECTORS, static=1) for f in (_sum, _map))
-sum_on_thread, map_on_thread = (compiled(f, ONE_THREAD, static=1) for f in (_sum, _map))
+sum_compiled, map_compiled = (compiled(f, WIDE_VECTORS, 1, kept=256) for f in (_sum, _map))
+sum_on_thread, map_on_thread = (compiled(f, ONE_THREAD, 1, kept=256) for f in (_sum, _map))
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:

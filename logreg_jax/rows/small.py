@@ -40,7 +40,7 @@ class SmallRows(CompiledRows):
         self._length = min(capacity, TINY_ROWS) if tiny else capacity
         narrow = self.d <= MOST_FOR_COLUMNS
         run = min(128 if tiny else 2048 if narrow else 256, self._length)
-        self._tiling = Tiling(run, run) if narrow else Tiling.for_cpu(run, self.d)
+        self._tiling = Tiling(run, run, self.d) if narrow else Tiling.for_cpu(run, self.d)
         with np.errstate(all="ignore"):  # cells that are not finite are named later
             if narrow:
                 self._adopt(self._by_column(data, run))

@@ -1,15 +1,18 @@
 """A scipy.sparse matrix. SciPy does the products, which it does faster than XLA on a CPU."""
 
 import copy
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, Self
 
+import jax
 import numpy as np
 import scipy.sparse
 
 from logreg_jax import processes
-from logreg_jax.core.blocks import AnyArray, Block, Statistic
+from logreg_jax.core.blocks import AnyArray, Block, Statistic, entries_per_row
+from logreg_jax.machine import CPU
 from logreg_jax.matrices import centred
 from logreg_jax.rows.base import Data, Rows, add_up
 from logreg_jax.rows.piece import padded, power_of_two_below, vector_dtype
@@ -33,13 +36,28 @@ class Sparse:
 
     def gram(self, h: AnyArray) -> np.ndarray:
         h = np.asarray(h, np.float64)
-        if h.ndim == 2:
-            return np.stack([self.gram(column) for column in h.T])
         if "transposed" not in self._cache:
             self._cache["transposed"] = self.values.T.tocsr()
         columns, edge = self._cache["transposed"], self.transpose_dot(h)
         inner = _with_data(columns, columns.data * h[columns.indices]) @ self.values
         return np.block([[edge[None, :]], [edge[1:, None], inner.toarray()]])
+
+    def cross(self, u: AnyArray, v: AnyArray) -> np.ndarray:
+        (n, m), p = u.shape, self.values.shape[1] + 1
+        A = scipy.sparse.hstack([np.ones((n, 1)), self.values], format="csr")
+        rows, columns = np.repeat(np.arange(n), np.diff(A.indptr)), A.indices[:, None] * m
+        left, right = (
+            scipy.sparse.csr_array(
+                (
+                    (A.data[:, None] * np.asarray(side)[rows]).ravel(),
+                    (columns + range(m)).ravel(),
+                    A.indptr * m,
+                ),
+                (n, p * m),
+            )
+            for side in (u, v)
+        )
+        return (left.T @ right).toarray().reshape(p, m, p, m).astype(u.dtype)
 
     def squared(self) -> "Sparse":
         return Sparse(_with_data(self.values, np.square(self.values.data)))
@@ -71,15 +89,36 @@ class SparseRows(Rows):
         self._blocks = self._make_blocks()
 
     @property
+    def runs(self) -> int:
+        return 1
+
+    @property
     def entries_per_row(self) -> float:
         return self._entries
 
     def _local_sum(self, statistic: Statistic, args: tuple[Any, ...], stride: int) -> Any:
-        return add_up(self._on_threads(lambda block: statistic(block, *args), self._blocks))
+        return add_up(self._each_block(statistic, args))
 
     def map(self, statistic: Statistic, *args: Any) -> np.ndarray:
-        parts = self._on_threads(lambda block: statistic(block, *args), self._blocks)
-        return np.concatenate([p[: b - a] for p, (a, b) in zip(parts, self._ranges, strict=True)])
+        values = np.concatenate(list(self._each_block(statistic, args)))
+        runs = np.split(values, len(self._ranges))
+        return np.concatenate([p[: b - a] for p, (a, b) in zip(runs, self._ranges, strict=True)])
+
+    def _each_block(self, statistic: Statistic, args: tuple[Any, ...]) -> Iterator[Any]:
+        """The runs are cut shorter where the statistic makes many entries of each row."""
+        width = entries_per_row(statistic, args, self.d)
+        if hasattr(statistic, "quadratic"):
+            width = int(width * (self._entries + 1) / (self.d + 1)) + 1
+        size = power_of_two_below(CPU.block_entries / width)
+
+        def cut(block: Block, rows: slice) -> Block:
+            X, *vectors = block
+            return Block(Sparse(X.values[rows]), *jax.tree.map(lambda v: v[rows], vectors))  # type: ignore[attr-defined]
+
+        starts = range(0, self._length, size)
+        shorter = (cut(b, slice(at, at + size)) for b in self._blocks for at in starts)
+        blocks = self._blocks if len(starts) == 1 else shorter
+        return self._on_threads(lambda block: statistic(block, *args), blocks)
 
     def replace(self, **vectors: Any) -> Self:
         other = copy.copy(self)

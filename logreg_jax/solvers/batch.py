@@ -10,6 +10,7 @@ import numpy as np
 
 from logreg_jax.core import sums
 from logreg_jax.core.blocks import AnyArray
+from logreg_jax.core.compiling import compiled
 from logreg_jax.rows import Rows
 from logreg_jax.solvers import drivers
 from logreg_jax.solvers.metrics import Matrix
@@ -38,7 +39,7 @@ def _where(condition: AnyArray, new: State, old: State) -> State:
     return jax.tree.map(partial(jnp.where, condition), new, old)
 
 
-@jax.jit
+@compiled
 def _start(
     solver: Any,
     objective: Objective,
@@ -54,7 +55,7 @@ def _start(
     return _each(start, objective, ridges, thetas, hessians)
 
 
-@jax.jit
+@compiled
 def _tell(solver: Any, objective: Objective, ridges: AnyArray, states: State, totals: Any) -> State:
     def tell(objective: Objective, state: Any, total: Any) -> State:
         told: Any = drivers.tell(solver, Problem(None, objective), state, *total)
@@ -66,7 +67,7 @@ def _tell(solver: Any, objective: Objective, ridges: AnyArray, states: State, to
     return _each(tell, objective, ridges, states, totals)
 
 
-@jax.jit
+@compiled
 def _recurve(
     solver: Any, objective: Objective, ridges: AnyArray, states: State, hessians: AnyArray
 ) -> State:

@@ -27,7 +27,7 @@ SEGMENT_SECONDS = 0.2
 Observer = Callable[[int, float], None]
 
 
-@jax.jit
+@compiled
 def snapshot(objective: Objective, theta: AnyArray, value: AnyArray, gradient: AnyArray) -> History:
     norm = jnp.sqrt(sum(jnp.sum(part**2) for part in objective.cost_gradient(gradient)))
     return History(value / objective.total_weight, norm, *objective.params(theta))

@@ -207,15 +207,18 @@ def _solve_sample(
     ridge = (objective.ridge + 4 * stride * mostly_zero).astype(theta.dtype)
     problem = replace(problem, objective=replace(objective, ridge=ridge))
     rough = Settings(tol=0.3 * (size * stride) ** 0.5, max_steps=12, observe=observe)
-    thinner = 4 * stride if problem.rows.n_total > 400 * size * stride else stride
+    rows = problem.rows
+    thinner = (
+        4 * stride if min(rows.n_total / 100 / size, rows.longest_stride) > 4 * stride else stride
+    )
     sample = replace(problem, stride=stride, curvature_stride=thinner, sampled_refreshes=2)
     return solve_problem(solver, sample, theta, rough)
 
 
 def _sample_stride(rows: Rows, size: int) -> int:
-    if is_sparse(rows.data.X):
-        return 1
-    return min(power_of_two_below(rows.n_total / max(14 * size, 4096)), 16)
+    """A sample has many rows for each parameter, from several runs."""
+    most = min(rows.n_total / max(14 * size, 4096), rows.longest_stride / 2, 16)
+    return power_of_two_below(most)
 
 
 def _sample_is_informative(rows: Rows, size: int, stride: int) -> bool:

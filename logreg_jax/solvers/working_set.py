@@ -110,7 +110,8 @@ class WorkingHessian:
                 p, observed = expit(z), y[part, None]
                 hessian = _gram(A, np.sqrt(w * p * expit(-z)), dtype)
             else:
-                p, observed = softmax(z, axis=1), y[part, None] == np.arange(outputs)
+                p, observed = softmax(z, axis=1), y[part]
+                observed = observed if y.ndim == 2 else observed[:, None] == np.arange(outputs)
                 hessian = _gram(A, np.sqrt(w * p)[:, label], dtype) * (label == label[:, None])
                 hessian -= _gram(A, (np.sqrt(w) * p)[:, label], dtype)
             return (A.T @ (w * (p - observed)))[np.arange(len(index)), label], hessian
