@@ -1,6 +1,7 @@
 """Check plain data from a model file or a config against the dataclass that it should fill."""
 
 import math
+import sys
 import types
 import typing
 from dataclasses import MISSING, fields, is_dataclass
@@ -25,7 +26,9 @@ def build(kind: Any, value: Any, where: str) -> Any:
         return tuple(
             build(arguments[0], item, where) for item in _require(list, "a list", value, where)
         )
-    if kind is float and type(value) is int and abs(value) < 1e300:
+    if type(value) is int and abs(value) > sys.float_info.max:
+        raise InputError(f"{where} is too large a number.")
+    if kind is float and type(value) is int:
         return float(value)
     if kind is float and type(value) is float and math.isnan(value):
         raise InputError(f"{where} must be a number, not NaN.")

@@ -44,9 +44,11 @@ class Spool:
         self._parts: list[np.ndarray] = []
         self._file: IO[bytes] | None = None
         self._bytes = self.rows = 0
+        self.dtype = np.dtype(float)
 
     def append(self, rows: np.ndarray) -> None:
         """Later rows must have the dtype and width of the first."""
+        self.dtype = rows.dtype
         self._parts.append(rows)
         self._bytes += rows.nbytes
         self.rows += len(rows)

@@ -12,9 +12,10 @@ from numpy.lib.stride_tricks import as_strided
 from logreg_jax import processes
 from logreg_jax.errors import InputError, listing
 from logreg_jax.spool import allocate
+from logreg_jax.tables.cells import ALWAYS_MISSING
 from logreg_jax.tables.expressions import Expression, factor_as_numbers
 from logreg_jax.tables.formula import Term
-from logreg_jax.tables.levels import find_levels, learn_levels
+from logreg_jax.tables.levels import Spelling, find_levels, learn_levels, unseen_as_missing
 from logreg_jax.tables.table import Factor, Label, Table, as_factor
 
 MOST_COLUMNS = 1_000_000
@@ -41,6 +42,10 @@ class Part:
             return [text]
         return [f"{text}[{prefix}{level}]" for level in self.levels[self.has_reference :]]
 
+    @property
+    def spelling(self) -> Spelling:
+        return self.expression.spelling(self.expression.tree)
+
     def column(self, table: Table) -> Any:
         """The part's numbers, or its factor with the table's own levels."""
         value = self.expression.evaluate(table, list(self.constants))
@@ -58,7 +63,7 @@ class Part:
                 row = int(np.argmin(np.isfinite(value)))
                 raise InputError(f"{text} is {value[row].real} in row {table.row_numbers[row]}.")
             return 0, value
-        codes = value.lookup(find_levels(value, self.levels), -1)
+        codes = value.lookup(find_levels(value, self.levels, self.spelling), -1)
         if not unseen_as_reference and codes.min(initial=0) < 0:
             row = int(np.argmin(codes))
             level = value.levels[value.codes[row]] if value.codes[row] >= 0 else np.nan
@@ -147,6 +152,40 @@ class Design:
         return all(
             len(t) == 1 and not t[0].levels and not t[0].expression.computed for t in self.terms
         )
+
+    def roundings(self, table: Table) -> np.ndarray:
+        """Each column's relative rounding, that of the narrowest floats that enter it: (width,)."""
+        of_column = {
+            name: float(np.finfo(column.dtype).eps)
+            for name, column in table.columns.items()
+            if not isinstance(column, Factor) and column.dtype.kind == "f"
+        }
+
+        def rounding(term: tuple[Part, ...]) -> float:
+            names = [n for part in term if part.levels is None for n in part.expression.columns]
+            return max([np.finfo(float).eps, *(of_column.get(name, 0.0) for name in names)])
+
+        widths = [math.prod(part.width for part in term) for term in self.terms]
+        return np.repeat([rounding(term) for term in self.terms], np.array(widths, int))
+
+    def blank_unknown(self, table: Table, only_doubtful: bool) -> Table:
+        """In new rows "NA" is missing unless it was a level, as any unseen level may be."""
+        for name, levels in self.variables.items():
+            column, part = table.columns[name], self._part_of[name]
+            if levels is not None:
+                column = unseen_as_missing(as_factor(column), levels, only_doubtful, part.spelling)
+            elif isinstance(column, Factor) and name not in self.text_columns:
+                column = factor_as_numbers(column, name)
+            elif isinstance(column, Factor) and not (part.expression.exact or column.declared):
+                column = column.without([str(v).lower() in ALWAYS_MISSING for v in column.levels])
+            table.columns[name] = column
+        return table
+
+    @cached_property
+    def _part_of(self) -> dict[str, Part]:
+        """A part that uses each variable: one with levels, if there is any."""
+        parts = sorted(self.parts, key=lambda part: part.levels is not None)
+        return {name: part for part in parts for name in part.expression.columns}
 
     def require_plain(self) -> None:
         if not self.is_plain:

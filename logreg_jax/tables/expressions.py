@@ -3,8 +3,9 @@
 import ast
 import operator
 import re
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -13,8 +14,14 @@ import numpy as np
 from logreg_jax import processes
 from logreg_jax.errors import InputError, unknown
 from logreg_jax.tables.cells import DOUBTFUL, number_or_none
-from logreg_jax.tables.levels import level_counts, note_doubtful
-from logreg_jax.tables.table import Column, Factor, Table, as_factor, folded
+from logreg_jax.tables.levels import (
+    Spelling,
+    level_counts,
+    merge_spellings,
+    note_doubtful,
+    spelling,
+)
+from logreg_jax.tables.table import Column, Factor, Table, as_factor, folded, spaced
 
 LONGEST = 500
 # All accept complex numbers, which gives marginal effects their exact derivatives.
@@ -47,6 +54,8 @@ class Expression:
 
     text: str
     computed: bool = False
+    # False in version 1 files, whose models ignore all letter case and widen float32 to compare it.
+    exact: bool = field(default=False, compare=False)
 
     @cached_property
     def tree(self) -> Node:
@@ -80,10 +89,16 @@ class Expression:
         """How many numbers `center` and `scale` learn from the training rows."""
         return sum({"center": 1, "scale": 2}.get(node[0], 0) for node in _walk(self.tree))
 
+    def spelling(self, node: Node) -> Spelling:
+        """How the text in `node` is matched."""
+        if not self.exact:
+            return folded
+        return spaced if node[0] == "C" else spelling
+
     def evaluate(self, table: Table, learned: list[float], learn: bool = False) -> Column:
         """The value in each row. With `learn`, the constants are appended to `learned`."""
         with np.errstate(all="ignore"):  # the design names the row of any result that is not finite
-            value = _Evaluation(table, learned, learn).of(self.tree)
+            value = _Evaluation(self, table, learned, learn).of(self.tree)
         return value if isinstance(value, Factor) else np.broadcast_to(value, table.n)
 
 
@@ -154,6 +169,7 @@ def _parse(text: str) -> Node:
 
 @dataclass
 class _Evaluation:
+    expression: Expression
     table: Table
     learned: list[float]
     learn: bool
@@ -171,18 +187,11 @@ class _Evaluation:
                 value if isinstance(value, Factor) else np.broadcast_to(value.real, self.table.n)
             )
         if kind in COMPARISONS and node[2][0] == "text":
-            factor = self.of(("C", first))
-            equal = factor.lookup(
-                [folded(level) == folded(node[2][1]) for level in factor.levels], False
-            )
-            if self.learn and not processes.total(equal.sum()):
-                raise unknown("level", node[2][1], map(str, factor.levels))
-            if self.learn and folded(node[2][1]) not in DOUBTFUL:
-                note_doubtful(level_counts(factor), str(_walk(first)[-1][1]), self.table.notes)
-            return COMPARISONS[kind](equal, True) * 1.0
+            return COMPARISONS[kind](self._matches(first, node[2][1]), True) * 1.0
         operands = [self.numbers(operand) for operand in node[1:]]
         if kind in COMPARISONS:
-            return COMPARISONS[kind](*(operand.real for operand in operands)) * 1.0
+            precision = self._precision(node)
+            return COMPARISONS[kind](*(side.real.astype(precision) for side in operands)) * 1.0
         if kind in ("center", "scale"):
             return self._standardised(np.broadcast_to(operands[0], self.table.n), kind == "scale")
         return (OPERATORS.get(kind) or ELEMENTWISE[kind])(*operands)
@@ -192,6 +201,27 @@ class _Evaluation:
         if isinstance(value, Factor):
             return factor_as_numbers(value, str(_walk(node)[-1][1]))
         return value.astype(np.promote_types(value.dtype, np.float64), copy=False)
+
+    def _matches(self, node: Node, word: str) -> np.ndarray:
+        factor, spell = self.of(("C", node)), self.expression.spelling(node)
+        equal = factor.lookup([spell(level) == spell(word) for level in factor.levels], False)
+        if self.learn:
+            counts, name = level_counts(factor), str(_walk(node)[-1][1])
+            matched = Counter({v: n for v, n in counts.items() if spell(v) == spell(word)})
+            if not matched:
+                raise unknown("level", word, map(str, counts))
+            merge_spellings(matched, name, self.table.notes)
+            if folded(word) not in DOUBTFUL:
+                note_doubtful(counts, name, self.table.notes)
+        return equal
+
+    def _precision(self, node: Node) -> np.dtype:
+        """That of the columns, as in NumPy: a float32's 0.1 is not above 0.1."""
+        columns = [self.table.columns[n[1]] for n in _walk(node) if n[0] == "column"]
+        kinds = [c.dtype for c in columns if not isinstance(c, Factor) and c.dtype.kind == "f"]
+        if self.expression.exact and kinds and len(kinds) == len(columns):
+            return np.result_type(*kinds)
+        return np.dtype(np.float64)
 
     def _standardised(self, x: np.ndarray, scaled: bool) -> np.ndarray:
         if self.learn:

@@ -1,7 +1,7 @@
 """R-style formulas: `y ~ a + b * c - 1`, expanded into terms."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 from logreg_jax.errors import InputError
@@ -9,6 +9,7 @@ from logreg_jax.tables.expressions import Expression
 from logreg_jax.tables.table import Header
 
 MOST_TERMS = 20_000
+MOST_PRODUCTS = 20 * MOST_TERMS  # a:b and b:a are two products, but one term
 
 # A product of expressions; the empty one is the intercept.
 Term = tuple[Expression, ...]
@@ -22,8 +23,8 @@ class Formula(NamedTuple):
 
 
 def every_column(header: Header, excluded: Collection[str]) -> list[Term]:
-    taken = {header.position(name) for name in excluded}
-    return [(Expression(n),) for i, n in enumerate(header.names) if n and i not in taken]
+    taken = {"", *header.index, *(header.names[header.position(name)] for name in excluded)}
+    return [(Expression(name, exact=True),) for name in header.names if name not in taken]
 
 
 def parse_formula(text: str, header: Header, reserved: Collection[str] = ()) -> Formula:
@@ -67,12 +68,12 @@ def _tokens(text: str, header: Header) -> list[str | Expression]:
         elif word and text.startswith("(", position):
             position = _closing(text, position)
             call = text[match.start(3) : position]
-            tokens.append(Expression(call, computed=call not in header))
+            tokens.append(Expression(call, computed=call not in header, exact=True))
             tokens[-1].tree  # type: ignore[union-attr]  # noqa: B018 (refuse a bad term before any data is read)
         elif word and word.strip().isdecimal():
             tokens.append(word.strip())
         else:
-            tokens.append(Expression(quoted if word is None else word.strip()))
+            tokens.append(Expression(quoted if word is None else word.strip(), exact=True))
     return tokens
 
 
@@ -166,16 +167,21 @@ class _Parser:
         return InputError(f"The formula cannot be read at {found}.")
 
 
-def _collect(terms: list[Term]) -> Terms:
+def _collect(terms: Iterable[Term]) -> Terms:
     collected: Terms = {}
     for term in terms:
         collected.setdefault(frozenset(term), tuple(dict.fromkeys(term)))
+        _limit(len(collected))
     return collected
 
 
 def _crossed(left: Terms, right: Terms) -> Terms:
-    _limit(len(left) * len(right))
-    return _collect([a + b for a in left.values() for b in right.values()])
+    if len(left) * len(right) > MOST_PRODUCTS:
+        raise InputError(
+            f"The formula crosses {len(left):,} terms with {len(right):,}, over the limit of "
+            f"{MOST_PRODUCTS:,} products."
+        )
+    return _collect(a + b for a in left.values() for b in right.values())
 
 
 def _limit(count: int) -> None:

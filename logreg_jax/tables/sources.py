@@ -59,6 +59,7 @@ class Source:
             raise InputError("The data has no rows.")
         self._rest, self.header = parts, Header(self._first.names)
         self.is_file = not isinstance(self._first, _Frame)
+        self.reuses_buffers = not (self.is_file or is_frame(data))  # as a producer of frames may
 
     def __del__(self) -> None:
         self._cleanup.close()

@@ -1,7 +1,7 @@
 """Cleaned columns: numbers with NaN for missing, or factors."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 from typing import Any, TypeAlias
@@ -107,20 +107,30 @@ def as_factor(column: Column) -> Factor:
     if isinstance(column, Factor):
         return column
     values, codes = np.unique(column, return_inverse=True)
-    levels = tuple(plain_number(value) for value in values[~np.isnan(values)].tolist())
+    values = values[~np.isnan(values)]
+    if values.dtype in (np.float16, np.float32):  # 0.1, not 0.10000000149011612
+        values = np.where(values == np.rint(values), values, values.astype(str).astype(float))
+    levels = tuple(map(plain_number, values.tolist()))
     return Factor(np.where(codes < len(levels), codes, -1).astype(np.int32), levels)
 
 
+def spaced(name: object) -> str:
+    """A name or label without regard to spacing or how its accents are encoded."""
+    return " ".join(unicodedata.normalize("NFKC", str(name)).split())
+
+
 def folded(name: object) -> str:
-    """A name or label without regard to case, spacing or how its accents are encoded."""
-    return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
+    """Without regard to letter case either."""
+    return spaced(name).casefold()
 
 
 class Header:
     """Finds columns by name: exactly if possible, or else in another letter case."""
 
-    def __init__(self, names: Sequence[str]) -> None:
+    def __init__(self, names: Sequence[str], index: Collection[str] = (), hint: str = "") -> None:
         self.names = names
+        self.index = index  # these label the rows, so they are used only when named
+        self._hint = hint  # where else an unknown column may be
         self._exact: dict[str, list[int]] = {}
         self._folded: dict[str, list[int]] = {}
         for position, name in enumerate(names):
@@ -133,7 +143,7 @@ class Header:
     def position(self, name: str) -> int:
         found = self._exact.get(name) or self._folded.get(folded(name))
         if not found:
-            raise unknown("column", name, filter(None, self.names))
+            raise InputError(f"{unknown('column', name, filter(None, self.names))}{self._hint}")
         if len(found) > 1:
             raise InputError(f"{len(found)} columns are named {name!r}. Rename all but one.")
         return found[0]
