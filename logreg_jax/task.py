@@ -67,7 +67,14 @@ class Task:
         if not intercept:  # nothing could take up the shift
             centre = np.zeros(dataset.X.shape[1])
         data = Data(dataset.X, dataset.y, dataset.weights, dataset.offset)
-        return cls(dataset, open_rows(data, centre, dtype), bool(intercept))
+        rows, table, design = (
+            open_rows(data, centre, dtype),
+            dataset.inputs.table,
+            dataset.inputs.recipe.design,
+        )
+        if table is not None and design is not None:
+            pass  # ROUNDINGS
+        return cls(dataset, rows, bool(intercept))
 
     @cached_property
     def family(self) -> Family:

@@ -79,9 +79,9 @@ def second_order(block: Block, family: Family, theta: AnyArray) -> tuple[AnyArra
 
 @quadratic
 def second_order_and_sizes(block: Block, family: Family, theta: AnyArray) -> tuple[AnyArray, ...]:
-    """Also each column's sum of squares (p,) over the rows that count, which bounds its entries."""
+    """Also each column's sum of fourth powers (p,) over the rows that count, which bounds it."""
     counted = (block.weights > 0).astype(theta.dtype)
-    return *second_order(block, family, theta), block.X.squared().transpose_dot(counted)
+    return *second_order(block, family, theta), block.X.squared().squared().transpose_dot(counted)
 
 
 def hessian_product(block: Block, family: Family, theta: AnyArray, vector: AnyArray) -> AnyArray:
@@ -118,6 +118,15 @@ def column_sums(block: Block) -> AnyArray:
 @compute_bound
 def gram(block: Block) -> AnyArray:
     return block.X.gram(block.weights)
+
+
+@quadratic
+def score_products(block: Block, family: Family, theta: AnyArray) -> AnyArray:
+    """Σ wᵢ·scoreᵢ·scoreᵢᵀ (P, P), where each row's score is taken at unit weight."""
+    scores = slopes(block._replace(weights=block.weights**0), family, theta)
+    if scores.ndim == 1:
+        return block.X.gram(block.weights * scores**2)
+    return block.X.cross(weighted(scores, block.weights), scores).reshape(len(theta), -1)
 
 
 @compute_bound

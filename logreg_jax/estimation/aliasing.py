@@ -1,5 +1,6 @@
 """Find the columns that are linear combinations of earlier ones."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,26 +37,40 @@ def inverse_root(matrix: np.ndarray, free: np.ndarray) -> tuple[np.ndarray, floa
     return root, 1 / inflation
 
 
-def rank(gram: np.ndarray, free: np.ndarray, dtype: np.dtype) -> Rank:
-    """Take the free columns in order, as R does, and leave out each that adds nothing."""
-    size, level = len(gram), rounding_level(dtype)
-    if inverse_root(gram, free)[1] > level:
-        return Rank(free, np.zeros((size, 0)))
+def remainders(
+    gram: np.ndarray, free: np.ndarray, keep: Callable[[int, np.ndarray, float, float], bool]
+) -> None:
+    """Regress each free column on the earlier ones that were kept.
+
+    `keep` is given its position, the combination of columns (P,) that is its remainder, that
+    remainder's sum of squares, and the size of the terms in that sum, with which rounding grows.
+    """
+    size, kept = len(gram), 0
     scale = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
     unit = gram / scale / scale[:, None]
-    # Row i of `basis` combines the columns kept so far into the i-th of an orthonormal set.
-    basis, kept, dependences = np.zeros((size, size)), 0, []
-    independent = np.zeros(size, bool)
+    # Row i combines the columns kept so far into the i-th of an orthonormal set.
+    basis = np.zeros((size, size))
     for j in np.flatnonzero(free):
         earlier = basis[:kept, :j]
         overlap = earlier @ unit[j, :j]
         residual = np.zeros(size)
         residual[:j], residual[j] = -overlap @ earlier, 1
-        left = unit[j, j] - overlap @ overlap
-        # Rounding in `left` grows with the coefficients that it took to cancel the column.
-        if left > level * (residual @ residual):
-            basis[kept], independent[j], kept = residual / np.sqrt(left), True, kept + 1
-        else:
-            residual[abs(residual) < level**0.5 * abs(residual).max()] = 0
-            dependences.append(residual / scale)
-    return Rank(independent, np.array(dependences).reshape(-1, size).T)
+        left, square = unit[j, j] - overlap @ overlap, gram[j, j]
+        if keep(j, residual * scale[j] / scale, left * square, residual @ residual * square):
+            basis[kept], kept = residual / np.sqrt(left), kept + 1
+
+
+def rank(gram: np.ndarray, free: np.ndarray, dtype: np.dtype) -> Rank:
+    """The free columns that the Gram matrix alone can tell from the earlier ones."""
+    level, independent, dependences = rounding_level(dtype), free.copy(), []
+
+    def keep(j: int, combination: np.ndarray, left: float, size: float) -> bool:
+        independent[j] = left > level * size
+        if not independent[j]:
+            terms = abs(combination) * np.sqrt(gram.diagonal())
+            dependences.append(np.where(terms < level**0.5 * terms.max(), 0, combination))
+        return bool(independent[j])
+
+    if inverse_root(gram, free)[1] <= level:
+        remainders(gram, free, keep)
+    return Rank(independent, np.array(dependences).reshape(-1, len(gram)).T)

@@ -33,10 +33,11 @@ def sandwich(
     cluster: np.ndarray | None,
 ) -> np.ndarray:
     """H⁻¹·(Σ score·scoreᵀ)·H⁻¹ over independent rows or clusters: (P, P)."""
-    scores = rows.map(sums.slopes, family, theta.astype(rows.dtype)).astype(np.float64)
+    point = theta.astype(rows.dtype)
     n = processes.total(rows.n if repeats is None else repeats.sum())
     spare = n - np.count_nonzero(root.diagonal())
     if cluster is not None:
+        scores = rows.map(sums.slopes, family, point).astype(np.float64)
         totals = _cluster_scores(rows, scores.reshape(rows.n, -1), cluster)
         counted = np.bincount(cluster, rows.data.weights, len(totals))
         groups = np.count_nonzero(processes.total(counted))
@@ -50,20 +51,11 @@ def sandwich(
         if kind in ("HC2", "HC3"):
             left = np.maximum(1 - leverage(rows, family, theta, root, repeats), 1e-12)
             share /= left if kind == "HC2" else left**2
-        meat = _meat(rows, scores.reshape(rows.n, -1), share) * (
-            n / max(spare, 1) if kind == "HC1" else 1
-        )
+        share *= 1 if rows.data.weights is None else rows.data.weights**2
+        meat = rows.replace(weights=share).sum(sums.score_products, family, point).astype(float)
+        meat *= n / max(spare, 1) if kind == "HC1" else 1
     bread = root.T @ root
     return bread @ meat @ bread
-
-
-def _meat(rows: Rows, scores: np.ndarray, share: np.ndarray) -> np.ndarray:
-    k, p = scores.shape[1], rows.d + 1
-    meat = np.zeros((p, k, p, k))
-    for a, b in zip(*np.triu_indices(k), strict=True):
-        products = share * scores[:, a] * scores[:, b]
-        meat[:, a, :, b] = meat[:, b, :, a] = rows.replace(weights=products).sum(sums.gram)
-    return meat.reshape(p * k, p * k)
 
 
 def _cluster_scores(rows: Rows, scores: np.ndarray, cluster: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from logreg_jax.rows.opening import with_columns
 from logreg_jax.solvers.minibatch import MiniBatch
 from logreg_jax.solvers.minimise import Minimum, Settings, minimise
 from logreg_jax.solvers.objective import Objective
-from logreg_jax.solvers.settling import minimise_ridge
+from logreg_jax.solvers.proof import minimise_ridge
 from logreg_jax.status import Outcome
 
 
@@ -75,9 +75,9 @@ def _minimise(
 ) -> Minimum:
     if objective.lasso is None:
         return minimise_ridge(rows, objective, start, settings, warm)
-    from logreg_jax.solvers.lasso import LassoSolver
+    from logreg_jax.solvers.lasso_path import lasso_fit
 
-    return LassoSolver(rows, objective, start).solve(objective, settings)
+    return lasso_fit(rows, objective, start, settings, warm)
 
 
 def _as_told(
@@ -97,14 +97,25 @@ def _as_told(
     else:
         minimum = minimise(rows, objective, start, settings)
     result = from_minimum(rows, objective, minimum)
-    if minimum.status != Outcome.CONVERGED or penalised_entries(objective).any():
+    if minimum.status != Outcome.CONVERGED:
         return result
+    if penalised_entries(objective).any():
+        exactly = minimise_ridge(rows, objective, result.theta, Settings(tol=settings.tol), True)
+        hidden = minimum.value - exactly.value > _allowance(rows, settings, exactly.value)
+        return replace(result, status=Outcome.STALLED) if hidden else result
     exact = maximum_likelihood(
         rows, objective, result.theta, Settings(), warm=True, need_covariance=need_covariance
     )
     if exact.status == Outcome.CONVERGED and not exact.aliased.any():
+        if result.loss - exact.loss > _allowance(rows, settings, exact.loss):
+            return replace(result, status=Outcome.STALLED)
         return replace(result, root=exact.root)
     return replace(exact, steps=result.steps)
+
+
+def _allowance(rows: Rows, settings: Settings, least: float) -> float:
+    """How far above the `least` value a converged one can be."""
+    return 1e4 * settings.tolerance(rows) ** 2 + 100 * float(np.finfo(rows.dtype).eps) * abs(least)
 
 
 def _partly_penalised(
@@ -133,4 +144,6 @@ def _partly_penalised(
     minimum = _minimise(rows, objective, widened(alone.theta, start), settings)
     status = alone.status if minimum.status == Outcome.CONVERGED else minimum.status
     result = from_minimum(rows, objective, minimum._replace(status=status))
-    return replace(result, aliased=widened(alone.aliased), separation=found, unbounded=unbounded)
+    null_space = None if alone.null_space is None else widened(alone.null_space)
+    result = replace(result, aliased=widened(alone.aliased), null_space=null_space)
+    return replace(result, separation=found, unbounded=unbounded)

@@ -8,11 +8,11 @@ import numpy as np
 
 from logreg_jax.core import sums
 from logreg_jax.core.blocks import AnyArray, Block, compute_bound
+from logreg_jax.core.compiling import compiled
 from logreg_jax.core.families import Binary
-from logreg_jax.estimation import separation
-from logreg_jax.estimation.aliasing import inverse_root, rank
+from logreg_jax.estimation.aliasing import inverse_root
 from logreg_jax.estimation.inspection import inspect
-from logreg_jax.estimation.unpenalised import Estimate
+from logreg_jax.estimation.unpenalised import Estimate, on_sound_columns
 from logreg_jax.rows import Rows
 from logreg_jax.solvers.minimise import Minimum, Settings, minimise, solve_problem
 from logreg_jax.solvers.objective import Objective
@@ -20,7 +20,7 @@ from logreg_jax.solvers.problem import Problem
 from logreg_jax.solvers.quasi_newton import QuasiNewton
 
 
-@jax.jit
+@compiled
 def _log_det_slopes(z: AnyArray, y: AnyArray, variances: AnyArray) -> AnyArray:
     return jax.grad(lambda z: (Binary().curvatures(z, y) * variances).sum())(z)
 
@@ -61,12 +61,13 @@ def minimise_firth(
 
 
 def firth(rows: Rows, objective: Objective, start: np.ndarray, settings: Settings) -> Estimate:
-    gram = separation.gram_without(rows, objective.family, None, len(start))
-    free = rank(gram, objective.free, rows.dtype).independent
-    aliased, objective = objective.free & ~free, replace(objective, free=free)
+    return on_sound_columns(rows, objective, start, settings, _climb)
+
+
+def _climb(rows: Rows, objective: Objective, start: np.ndarray, settings: Settings) -> Estimate:
+    free, aliased = objective.free, np.zeros(len(start), bool)
     # The objective is not convex: a row of high leverage makes a second mode. So it is climbed from
     # near the likelihood's maximum, and unless rows abound, from `start` too.
-    start = np.where(aliased, 0, start)
     rough = minimise(rows, objective, start, Settings(tol=0.003, max_steps=40))
     starts = (
         [rough.theta]

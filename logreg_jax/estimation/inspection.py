@@ -1,20 +1,24 @@
 """The last look at an unpenalised fit: its exact Newton step, and the proof that it is finite.
 
 If the Newton step changes no margin by 1 or more, the residuals less that step's effect keep their
-signs and are orthogonal to X, so no direction separates the rows. The test uses ½.
+signs and are orthogonal to X, so no direction separates the rows. The test uses ½. Rows that
+the step does move are set aside if they hold no curvature: the others then pin the optimum down.
 """
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from logreg_jax.core import sums
+from logreg_jax.core.blocks import AnyArray
+from logreg_jax.core.compiling import compiled
 from logreg_jax.estimation.aliasing import inverse_root, rounding_level
+from logreg_jax.estimation.conditioning import roundings
 from logreg_jax.rows import Rows
 from logreg_jax.solvers.metrics import Diagonal, Metric
 from logreg_jax.solvers.objective import Objective
 from logreg_jax.solvers.problem import Problem
+from logreg_jax.solvers.proof import drift
 
 
 class Inspection(NamedTuple):
@@ -25,6 +29,10 @@ class Inspection(NamedTuple):
     # The step is only trusted while the Hessian is well clear of singular.
     regular: bool
     finite: bool
+    # Whether the Hessian has the digits for standard errors, and no column is lost in rounding.
+    precise: bool = True
+    # Whether the step leaves the Hessian as it is, so that `root` also holds at its end.
+    steady: bool = True
 
 
 def inspect(rows: Rows, objective: Objective, theta: np.ndarray) -> Inspection:
@@ -32,11 +40,20 @@ def inspect(rows: Rows, objective: Objective, theta: np.ndarray) -> Inspection:
     root, clearance = inverse_root(hessian.astype(np.float64, copy=False), objective.free)
     step = -(root @ gradient) @ root
     regular = clearance > 10 * rounding_level(rows.dtype)
+    variances, k = (root**2).sum(axis=0), objective.family.outputs
+    finite = steady = regular
     # At a regular optimum the step is so short that a crude bound spares a pass over the rows.
-    short = regular and (np.sqrt(sizes) @ abs(objective.family.table(step))).max() < 0.25
-    finite = short or (regular and _is_small(rows, objective, step))
-    decrement = float(-gradient @ step)
-    return Inspection(float(value), step, decrement, root if clearance else None, regular, finite)
+    with np.errstate(invalid="ignore"):  # a fourth power overflowed
+        short = (sizes**0.25 @ abs(objective.family.table(step))).max() < 1e-3
+    if regular and not short:
+        whole, moved, changed = rows.sum(drift, objective.family, theta, step.astype(rows.dtype))
+        finite = np.sqrt(moved * variances).sum() < 0.01  # bounds the moved rows' leverage
+        steady = (changed <= max(1e-4, 1e4 * np.finfo(rows.dtype).eps) * whole).all()
+    edge, squares = hessian[::k, ::k][0], hessian.diagonal()[::k]
+    blur = roundings(rows, edge, squares) ** 2 @ variances.reshape(-1, k).max(axis=1)
+    precise = clearance > float(np.finfo(rows.dtype).eps) ** 0.55 and blur < 0.01
+    found = float(value), step, float(-gradient @ step), root if clearance else None
+    return Inspection(*found, regular, bool(finite), bool(precise), bool(steady))
 
 
 def inspect_without_matrix(
@@ -72,14 +89,11 @@ def inspect_without_matrix(
     # A singular Hessian loses part of a random vector, and cannot give it back.
     probe = free * np.random.default_rng(0).choice([-1.0, 1.0], len(theta)) / scale
     regular = solved and abs((solve(times_hessian(probe))[0] - probe) * scale).max() < 0.01
-    finite = regular and _is_small(rows, objective, step)
+    moved = rows.sum(drift, family, theta, step.astype(rows.dtype))[1]
+    finite = regular and bool((moved <= 1e-12 * diagonal).all())
     return Inspection(float(value), step, float(-gradient @ step), None, regular, finite)
 
 
-@jax.jit
-def _solve(metric: Metric, vector: jax.Array) -> jax.Array:
+@compiled
+def _solve(metric: Metric, vector: AnyArray) -> AnyArray:
     return metric.solve(vector[None])[0]
-
-
-def _is_small(rows: Rows, objective: Objective, step: np.ndarray) -> bool:
-    return bool(rows.sum(sums.large_moves, objective.family, step.astype(rows.dtype)) == 0)

@@ -95,10 +95,16 @@ def infinite_signs(rows: Rows, family: Family, found: Separation, basis: np.ndar
     units = np.where(basis.any(axis=1), abs(basis).max(axis=1), 1)
     inside = np.linalg.lstsq(basis / units[:, None], found.direction / units)[0]
     signs, binding = np.zeros(len(basis)), np.argsort(constraints @ inside)[: 4 * len(inside)]
+    leaning = np.where(effects @ inside < 0, -1.0, 1.0)
+    targets = (
+        leaning[:, None] * effects / np.maximum(np.linalg.norm(effects, axis=1), 1e-300)[:, None]
+    )
     for j in np.flatnonzero(effects.any(axis=1)):
-        sign = np.sign(effects[j] @ inside) or 1.0
-        fixed, binding = _never_negative(constraints, sign * effects[j], binding)
-        signs[j] = sign * np.inf if fixed else np.nan
+        if signs[j] == 0:
+            against, binding = _counter_example(constraints, targets[j], binding)
+            signs[j] = leaning[j] * np.inf
+            if against is not None:  # which often goes against many other coefficients too
+                signs[(targets @ against < -1e-6) | (np.arange(len(signs)) == j)] = np.nan
     return signs
 
 
@@ -155,20 +161,20 @@ def _largest_separable_set(constraints: np.ndarray) -> tuple[np.ndarray, np.ndar
     return (result.x[size:] > 0.5)[inverse], result.x[:size]
 
 
-def _never_negative(
+def _counter_example(
     constraints: np.ndarray, target: np.ndarray, binding: np.ndarray
-) -> tuple[bool, np.ndarray]:
-    """Whether A·u ≥ 0 forces target·u ≥ 0: by Farkas's lemma, whether `target` is a non-negative
-    mix of A's rows. Rows join the `binding` ones only when a counter-example violates them."""
+) -> tuple[np.ndarray | None, np.ndarray]:
+    """A unit u with A·u ≥ 0 and target·u < 0. By Farkas's lemma there is none if `target` is a
+    non-negative mix of A's rows. Rows join the `binding` ones when a candidate violates them."""
     from scipy.optimize import nnls
 
-    target = target / np.linalg.norm(target)
     while True:
         mix, distance = nnls(constraints[binding].T, target, maxiter=100 * len(binding))
         if distance < 1e-7:
-            return True, binding
-        slack = constraints @ (mix @ constraints[binding] - target) / distance
+            return None, binding
+        candidate = (mix @ constraints[binding] - target) / distance
+        slack = constraints @ candidate
         violated = np.setdiff1d(np.flatnonzero(slack < -1e-8), binding)
         if len(violated) == 0:
-            return False, binding
+            return candidate, binding
         binding = np.r_[binding, violated[np.argsort(slack[violated])[: 2 * len(target)]]]

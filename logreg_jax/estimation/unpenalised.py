@@ -1,5 +1,7 @@
 """Maximum likelihood, whether or not a unique finite maximum exists."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,16 +10,18 @@ from logreg_jax import processes
 from logreg_jax.core import sums
 from logreg_jax.estimation import separation
 from logreg_jax.estimation.aliasing import rank
+from logreg_jax.estimation.conditioning import examine, rebased
 from logreg_jax.estimation.inspection import Inspection, inspect, inspect_without_matrix
 from logreg_jax.estimation.separation import Separation, TooLarge
 from logreg_jax.rows import Rows
 from logreg_jax.solvers.minimise import MOST_MATRIX_PARAMETERS, Minimum, Settings, minimise
 from logreg_jax.solvers.objective import Objective
-from logreg_jax.solvers.settling import MOST_TIGHTENINGS, TIGHTENING
+from logreg_jax.solvers.proof import MOST_TIGHTENINGS, TIGHTENING
 from logreg_jax.status import Outcome
 
 # Regular large problems converge within this; separated ones would crawl on for dozens of steps.
 STEPS_BETWEEN_LOOKS = 9
+MOST_POLISHES = 5
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,8 @@ class Estimate:
     unbounded: np.ndarray | None = None
     # (P, r): spans the directions that no row sees, if there are aliased columns.
     null_space: np.ndarray | None = None
+    # The same estimate in a well-conditioned basis (P, P), if the columns' own loses digits.
+    conditioned: "tuple[Estimate, np.ndarray] | None" = None
 
 
 def maximum_likelihood(
@@ -50,21 +56,91 @@ def maximum_likelihood(
     that look is searched for aliased columns and separated rows, and then solved again."""
     if len(start) > MOST_MATRIX_PARAMETERS or not (need_covariance or len(start) <= 256):
         estimate = _without_matrix(rows, objective, start, settings, warm)
-        if len(start) > MOST_MATRIX_PARAMETERS or estimate.status == Outcome.CONVERGED:
+        regular = estimate.status == Outcome.CONVERGED and not estimate.aliased.any()
+        if len(start) > MOST_MATRIX_PARAMETERS or regular:
             return estimate
-    return _Search(rows, objective, start.astype(rows.dtype), settings).run(warm)
+    search = _Search(rows, objective, start, settings, examined=False)
+    if rows.n_total >= objective.free.sum() // objective.family.outputs:
+        with suppress(_Doubtful):
+            return search.run(warm)
+
+    def again(
+        sound: Rows, identified: Objective, start: np.ndarray, settings: Settings
+    ) -> Estimate:
+        if sound is rows and (identified.free == objective.free).all():
+            search.examined = True
+            return search.run(warm=True)
+        if settings.history is not None:
+            settings.history.clear()
+        return _Search(sound, identified, start, settings, examined=True).run(warm=False)
+
+    return on_sound_columns(rows, objective, start, settings, again)
+
+
+def on_sound_columns(
+    rows: Rows,
+    objective: Objective,
+    start: np.ndarray,
+    settings: Settings,
+    fit: Callable[[Rows, Objective, np.ndarray, Settings], Estimate],
+) -> Estimate:
+    """`fit` without the aliased columns, in a basis that keeps the others apart."""
+    k = objective.family.outputs
+    columns = examine(rows, objective.free.reshape(-1, k).any(axis=1))
+    aliased = objective.free & ~np.repeat(columns.independent, k)
+    objective, start = (
+        replace(objective, free=objective.free & ~aliased),
+        np.where(aliased, 0, start),
+    )
+    if columns.replaced.any():
+        basis = np.where(columns.replaced, columns.basis, np.eye(rows.d + 1))
+        wide = np.kron(basis, np.eye(k))
+        new = rebased(rows, basis), replace(objective, centre=0 * objective.centre)
+        # The columns' own start may lie far out in the new basis.
+        inner = fit(*new, np.where(np.repeat(columns.replaced, k), 0, start), settings)
+        result = _in_own_basis(inner, wide, rows)
+        for at, entry in enumerate(history := settings.history or []):
+            params = objective.params(wide @ np.r_[np.ravel(entry.intercept), entry.coef.ravel()])
+            history[at] = entry._replace(coef=params.coef, intercept=params.intercept)
+    else:
+        result = fit(rows, objective, start, settings)
+    if not aliased.any():
+        return result
+    return replace(
+        result, aliased=aliased, null_space=np.kron(columns.basis, np.eye(k))[:, aliased]
+    )
+
+
+def _in_own_basis(inner: Estimate, basis: np.ndarray, rows: Rows) -> Estimate:
+    found, unbounded = inner.separation, inner.unbounded
+    return replace(
+        inner,
+        theta=basis @ inner.theta,
+        rows=rows.replace(offset=inner.rows.data.offset),
+        root=None if inner.root is None else inner.root @ basis.T,
+        separation=found and found._replace(direction=basis @ found.direction),
+        unbounded=None if unbounded is None else basis @ unbounded,
+        conditioned=(inner, basis),
+    )
+
+
+class _Doubtful(Exception):
+    """Some columns may be aliased, or too alike for a Gram matrix."""
 
 
 class _Search:
     def __init__(
-        self, rows: Rows, objective: Objective, start: np.ndarray, settings: Settings
+        self,
+        rows: Rows,
+        objective: Objective,
+        start: np.ndarray,
+        settings: Settings,
+        examined: bool,
     ) -> None:
         self.all_rows = self.rows = rows
-        self.objective, self.start, self.settings = objective, start, settings
+        self.objective, self.start, self.settings = objective, start.astype(rows.dtype), settings
         self.family, self.steps = objective.family, 0
-        self.allowed = self.identified = objective.free
-        self.rank_checked = False
-        self.null_space = np.zeros((len(start), 0))
+        self.identified, self.examined = objective.free, examined
         self.found: Separation | None = None
         self.unbounded: np.ndarray | None = None
 
@@ -72,8 +148,6 @@ class _Search:
         theta, tightenings = self.start, 0
         large = self.settings.solver == "auto" and self.rows.n_total * len(theta) > 1 << 20
         patience = STEPS_BETWEEN_LOOKS if large else 7 * STEPS_BETWEEN_LOOKS
-        if self.rows.n_total < self.allowed.sum() // self.family.outputs:
-            self._drop_aliased()
         while True:
             left = self.settings.step_limit - self.steps
             budget = min(left, patience)
@@ -85,11 +159,11 @@ class _Search:
                 return self._estimate(minimum, minimum.status)
             look = inspect(self.rows, self.objective, minimum.theta)
             theta, warm = minimum.theta, True
+            if not (look.precise or self.examined or self.found):
+                self.start = theta
+                raise _Doubtful
             if look.finite and not paused:
                 return self._finish(minimum, look)
-            if not look.regular and self._drop_aliased():
-                theta, warm = np.where(self.identified == self.allowed, self.start, 0), False
-                continue
             # A flat but finite optimum shows itself at a tighter tolerance, for far less than a
             # linear program on all the rows.
             last_try = tightenings == MOST_TIGHTENINGS or minimum.status == Outcome.STALLED
@@ -102,24 +176,15 @@ class _Search:
                 separated = False
             if separated:
                 theta, warm = self._finite_part(theta), True
-            elif not paused:  # ill-conditioned, or hidden as in `settling`
+            elif not paused:  # ill-conditioned, or crawling as in `proof`
                 if last_try:
-                    return self._finish(minimum, look)
+                    return self._estimate(minimum, Outcome.POSSIBLY_SEPARATED)
                 tightenings += 1
                 tol = self.settings.tolerance(self.rows) * TIGHTENING
                 self.settings = replace(self.settings, tol=tol)
             else:
                 theta = (theta + look.step * look.finite).astype(theta.dtype)
                 patience *= 100 if look.finite else 2
-
-    def _drop_aliased(self) -> bool:
-        if self.rank_checked:
-            return False
-        gram = separation.gram_without(self.rows, self.family, None, len(self.start))
-        self.identified, self.null_space = rank(gram, self.allowed, self.rows.dtype)
-        self.objective, self.rank_checked = replace(self.objective, free=self.identified), True
-        self.start = np.where(self.identified == self.allowed, self.start, 0)
-        return bool((self.identified != self.allowed).any())
 
     def _separate(self, theta: np.ndarray, step: np.ndarray, thorough: bool) -> bool:
         """Look for more separated margins, and if there are any, send them to infinity."""
@@ -147,7 +212,7 @@ class _Search:
             return False
         self.unbounded = unbounded
         self.found, self.objective = found, replace(self.objective, free=free)
-        self.rows, self.rank_checked = separation.saturate(rows, family, found.separated), True
+        self.rows = separation.saturate(rows, family, found.separated)
         return True
 
     def _is_finite_without(self, margins: np.ndarray, theta: np.ndarray) -> bool:
@@ -168,10 +233,17 @@ class _Search:
             look.root is not None and look.decrement < 1e-4
         ):
             return self._estimate(minimum, Outcome.STALLED)
-        if look.finite:
-            minimum = minimum._replace(
-                theta=minimum.theta + look.step, value=look.value - look.decrement / 2
+        theta = minimum.theta
+        for _ in range(MOST_POLISHES):
+            if look.steady:
+                break
+            further = inspect(
+                self.rows, self.objective, nearer := (theta + look.step).astype(theta.dtype)
             )
+            if not further.finite:
+                break
+            theta, look = nearer, further
+        minimum = minimum._replace(theta=theta + look.step, value=look.value - look.decrement / 2)
         status = Outcome.CONVERGED if self.found is None else Outcome.SEPARATED
         return replace(self._estimate(minimum, status), root=look.root)
 
@@ -183,10 +255,9 @@ class _Search:
             self.steps,
             self.rows,
             self.objective.free,
-            self.allowed & ~self.identified,
+            np.zeros(len(self.start), bool),
             separation=self.found,
             unbounded=self.unbounded,
-            null_space=self.null_space if self.null_space.size else None,
         )
 
 

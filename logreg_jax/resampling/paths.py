@@ -14,7 +14,7 @@ from logreg_jax.resampling.study import Fit, Study, open_study
 from logreg_jax.rows import Rows
 from logreg_jax.solvers.lasso_path import Stage, lasso_path
 from logreg_jax.solvers.minimise import Minimum, Settings, minimise
-from logreg_jax.solvers.settling import minimise_ridge
+from logreg_jax.solvers.proof import minimise_ridge
 from logreg_jax.status import Outcome
 from logreg_jax.task import non_negative, whole_number
 

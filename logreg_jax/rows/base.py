@@ -6,10 +6,12 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from logreg_jax import processes
 from logreg_jax.core.blocks import AnyArray, Statistic
+from logreg_jax.matrices import dense_rows
 from logreg_jax.threads import WORKERS, in_parallel
 
 T = TypeVar("T")
@@ -35,6 +37,9 @@ class Rows(ABC):
         self.data, self.centre, self.dtype = data, centre, dtype
         self.n, self.d = data.X.shape
         self.n_total = int(processes.total(self.n))
+        #: Each column's relative rounding in the data as it came.
+        floating = jnp.issubdtype(data.X.dtype, jnp.floating)
+        self.rounding = np.full(self.d, float(jnp.finfo(data.X.dtype).eps) if floating else 0.0)
 
     @abstractmethod
     def _local_sum(self, statistic: Statistic, args: tuple[Any, ...], stride: int) -> Any: ...
@@ -69,7 +74,9 @@ class Rows(ABC):
 
     def replace(self, **vectors: Any) -> Self:
         """The same X with other labels, weights, offset or copies."""
-        return type(self)(self.data._replace(**vectors), self.centre, self.dtype)
+        other = type(self)(self.data._replace(**vectors), self.centre, self.dtype)
+        other.rounding = self.rounding
+        return other
 
     def over_chunks(
         self, function: Callable[[slice, Any], T], columns: Any = slice(None)
@@ -80,7 +87,7 @@ class Rows(ABC):
 
         def run(start: int) -> T:
             rows = slice(start, start + step)
-            return function(rows, np.asarray(self.data.X[rows][:, columns]) - centre)
+            return function(rows, dense_rows(self.data.X, rows)[:, columns] - centre)
 
         return in_parallel(run, range(0, max(self.n, 1), step))
 

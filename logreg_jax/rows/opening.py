@@ -45,7 +45,9 @@ def open_rows(data: Data, centre: np.ndarray | None, dtype: np.dtype) -> Rows:
 def with_columns(rows: Rows, columns: np.ndarray) -> Rows:
     """A source over a copy of some columns."""
     data = rows.data._replace(X=rows.data.X[:, columns])
-    return open_rows(data, rows.centre[columns], rows.dtype)
+    narrow = open_rows(data, rows.centre[columns], rows.dtype)
+    narrow.rounding = rows.rounding[columns]
+    return narrow
 
 
 def _dense_source(X: Any) -> type[Rows]:

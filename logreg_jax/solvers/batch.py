@@ -17,6 +17,7 @@ from logreg_jax.solvers.metrics import Matrix
 from logreg_jax.solvers.minimise import NEWTON
 from logreg_jax.solvers.objective import Objective
 from logreg_jax.solvers.problem import Problem
+from logreg_jax.solvers.proof import rests_on_firm_rows
 from logreg_jax.solvers.quasi_newton import QuasiNewton
 from logreg_jax.solvers.state import State, initial_state
 from logreg_jax.status import Outcome
@@ -107,7 +108,11 @@ def solve_together(
             curvature = rows.sum(sums.for_each_fit(sums.hessian), family, states.point)
             states = _recurve(solver, objective, ridges, states, curvature)
     done = np.asarray(states.status) == Outcome.CONVERGED
-    if exact:
+    if not exact:
+        each, limit = replace(objective, ridge=ridges), np.full(len(thetas), tol**2)
+        used = np.asarray(states.metric.diagonal)
+        done &= rests_on_firm_rows(rows, each, np.asarray(states.trial), used, limit)
+    else:
         moves = rows.sum(sums.for_each_fit(sums.large_moves), family, states.inner.direction)
         done &= (moves == 0) & np.asarray(states.metric.resolved)
     return np.array(states.trial, float), done

@@ -9,7 +9,7 @@ from logreg_jax.rows import Rows
 from logreg_jax.solvers.drivers import snapshot
 from logreg_jax.solvers.minimise import Minimum, Settings, minimise, refresh_cost
 from logreg_jax.solvers.objective import Objective
-from logreg_jax.solvers.settling import settle
+from logreg_jax.solvers.proof import prove
 from logreg_jax.solvers.state import tolerated_decrement
 from logreg_jax.solvers.working_set import WorkingHessian, working_set
 from logreg_jax.status import Outcome
@@ -54,8 +54,11 @@ class LassoSolver:
         with serial_blas:
             if guess is not None:
                 self._try(objective, guess)
-            return settle(
-                self._rows, objective, settings, lambda limits, _: self._iterate(objective, limits)
+            return prove(
+                self._rows,
+                objective,
+                settings,
+                lambda limits, last: self._iterate(objective, limits, refresh=last is not None),
             )
 
     def _evaluate(self, theta: np.ndarray) -> Point:
@@ -75,8 +78,8 @@ class LassoSolver:
         if there.value(objective) < here.value(objective):
             self._move_to(there, learn=not refined)
 
-    def _iterate(self, objective: Objective, settings: Settings) -> Minimum:
-        last, refresh = np.inf, False
+    def _iterate(self, objective: Objective, settings: Settings, refresh: bool) -> Minimum:
+        last = np.inf
         for steps in range(settings.step_limit + 1):
             theta = self._here.theta
             value, gradient = self._here.value(objective), self._here.gradient(objective)
@@ -93,7 +96,11 @@ class LassoSolver:
             rate = 0.0 if fresh else np.sqrt(decrement / last)
             if complete and rate < 1 and decrement <= limit * (1 - rate) ** 2:
                 value -= decrement / 2
-                return Minimum(target, value, Outcome.CONVERGED, steps, None, target - theta)
+                used, index = objective.ridge.astype(float), self._curvature.index
+                used[index] += self._curvature.matrix.diagonal()
+                # A zero that its penalty holds in place needs no curvature.
+                used[~np.isin(np.arange(len(used)), wanted, kind="table")] = np.nan
+                return Minimum(target, value, Outcome.CONVERGED, steps, None, target - theta, used)
             if steps == settings.step_limit:
                 break
             length = self._search(objective, target)

@@ -18,6 +18,7 @@ from logreg_jax.solvers.objective import Objective
 from logreg_jax.threads import in_parallel
 
 FITS_PER_SCREEN = 20
+STRIDE = 1.6  # between the penalties on the way to a single fit
 
 
 class Stage(NamedTuple):
@@ -58,6 +59,23 @@ def lasso_path(
     if isinstance(rows.data.X, np.ndarray) and rows.d >= 4 * width and rows.n * width <= 1 << 24:
         trail, pending = yield from _screened(rows, width, pending, stages, trail, settings)
     yield from _in_turn(rows, chain(pending, stages), trail, settings)
+
+
+def lasso_fit(
+    rows: Rows, objective: Objective, theta: np.ndarray, settings: Settings, warm: bool
+) -> Minimum:
+    """A cold start on wide data lets in far more columns than can stay, so it goes by a path."""
+    if not warm and rows.n_total < rows.d and settings.max_steps is None:
+        slope = rows.sum(sums.loss_and_gradient, objective.family, theta.astype(rows.dtype))[1]
+        penalised = objective.lasso > 0
+        excess = np.nan_to_num((abs(slope[penalised]) / objective.lasso[penalised]).max(initial=1))
+        factors = STRIDE ** np.arange(int(min(np.log(excess) / np.log(STRIDE), 60)) - 1, 0, -1.0)
+        stages = (Stage(f, replace(objective, lasso=f * objective.lasso)) for f in factors)
+        for found in (
+            lasso_path(rows, stages, theta, Settings(tol=0.03)) if len(factors) > 3 else ()
+        ):
+            theta = found.theta
+    return LassoSolver(rows, objective, theta).solve(objective, settings)
 
 
 def _in_turn(

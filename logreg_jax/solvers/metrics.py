@@ -67,6 +67,7 @@ def _by_elimination(
     return table[:size, padded : padded + size], damping
 
 
+@jax.custom_batching.sequential_vmap  # two batched LAPACK calls at once can deadlock jaxlib
 def _by_cholesky(unit: AnyArray, identity: AnyArray, least: AnyArray) -> tuple[AnyArray, AnyArray]:
     def attempt(last: tuple[AnyArray, AnyArray]) -> tuple[AnyArray, AnyArray]:
         damping = 32 * last[1]

@@ -33,6 +33,7 @@ class Settings:
     max_steps: int | None = None
     history: list[History] | None = None  # filled in place
     observe: Observer = field(default=lambda steps, cost: None)
+    exact: bool = False  # take curvature from all rows, unrounded
 
     def tolerance(self, rows: Rows) -> float:
         """By default, more digits where they are cheap."""
@@ -57,7 +58,8 @@ class Minimum(NamedTuple):
     status: Outcome
     steps: int
     metric: Metric | None = None  # the last curvature, which a similar problem can start with
-    last_step: np.ndarray | None = None  # the one that was taken without being evaluated
+    last_step: Any = None  # the one that was taken without being evaluated
+    curvature: Any = None  # (P,): the diagonal of the Hessian by which it stopped
 
 
 def minimise(
@@ -116,7 +118,9 @@ def _minimum(state: State, took_last_step: bool) -> Minimum:
         value -= float(state.decrement) / 2
     theta, steps = np.asarray(state.trial), max(int(state.steps), 0)
     with np.errstate(invalid="ignore"):  # a diverged fit
-        return Minimum(theta, value, status, steps, state.metric, theta - np.asarray(state.point))
+        last_step = theta - np.asarray(state.point)
+    curvature = np.asarray(state.metric.diagonal)
+    return Minimum(theta, value, status, steps, state.metric, last_step, curvature)
 
 
 def refresh_cost(rows: Rows, outputs: int) -> float:
@@ -150,7 +154,7 @@ def _auto(
         and (outputs > 1 or objective.ridge.any())
     )
     spent = 0
-    if not matrix_fits or (try_cheaper and not isinstance(metric, Matrix)):
+    if not matrix_fits or (try_cheaper and not isinstance(metric, Matrix) and not settings.exact):
         # Spend on cheap steps no more than the few Hessians that would do the job anyway.
         limit = min(int(3 * cost), settings.step_limit) if matrix_fits else settings.step_limit
         found = _without_matrix(rows, objective, theta, replace(settings, max_steps=limit), metric)
@@ -175,7 +179,7 @@ def _with_matrix(
     if tiny or (rows.n_total <= 1 << 17 and size <= 12):
         return solve_problem(NEWTON, problem, theta, settings)
     solver = QuasiNewton(refresh_cost=cost, last_step_leaves=0.02 if _is_large(rows) else 1.0)
-    if is_sparse(rows.data.X):
+    if is_sparse(rows.data.X) or settings.exact:
         return solve_problem(solver, problem, theta, settings, metric)
     stride = _sample_stride(rows, size)
     problem = replace(

@@ -12,7 +12,7 @@ from jax import lax
 from logreg_jax.core.blocks import AnyArray, matmul, static
 from logreg_jax.solvers.metrics import Matrix, Metric
 from logreg_jax.solvers.objective import Objective
-from logreg_jax.solvers.state import State, advanced, is_optimal, outcome, threshold
+from logreg_jax.solvers.state import State, advanced, is_blind, is_optimal, outcome, threshold
 from logreg_jax.status import Outcome
 
 MOST_REJECTIONS = 50
@@ -89,6 +89,7 @@ class QuasiNewton:
             slow = (rate >= 0.8) | (remaining > self.refresh_cost + 3)
             stale = slow & (state.age >= self.refresh_cost / 6)
             refresh = jnp.where(state.steps > 0, stale, state.decrement > self.plausible_decrement)
+            refresh |= is_blind(state, gradient)
             left = jnp.where(state.steps > 1, jnp.clip(1.5 * rate, self.last_step_leaves, 1), 1)
             doubt = jnp.where(rate < 1, (left / (1 - rate)) ** 2, jnp.inf)
         else:

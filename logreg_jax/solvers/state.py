@@ -116,7 +116,17 @@ def is_optimal(objective: Objective, state: State, gradient: AnyArray, doubt: An
     limit = threshold(state)
     # float32 cannot resolve the directions that `hidden` guards, so it does not wait for them.
     hidden = state.metric.hidden(objective, gradient) if state.point.dtype == jnp.float64 else 0
-    return (state.decrement * doubt <= limit) & (hidden <= limit) & (state.tol > 0)
+    return (
+        (state.decrement * doubt <= limit)
+        & (hidden <= limit)
+        & (state.tol > 0)
+        & ~is_blind(state, gradient)
+    )
+
+
+def is_blind(state: State, gradient: AnyArray) -> AnyArray:
+    """Whether a parameter has a slope but no curvature, which then says nothing of its distance."""
+    return ((state.metric.diagonal == 0) & (gradient != 0)).any()
 
 
 def outcome(*cases: tuple[AnyArray, Outcome]) -> AnyArray:
