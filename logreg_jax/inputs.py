@@ -15,9 +15,10 @@ from logreg_jax.tables.cells import DOUBTFUL, number_or_none, parse
 from logreg_jax.tables.design import Design
 from logreg_jax.tables.expressions import Expression, factor_as_numbers, numbers_of
 from logreg_jax.tables.formula import Formula, every_column, parse_formula
+from logreg_jax.tables.frames import as_cells
 from logreg_jax.tables.levels import level_counts, note_doubtful, unseen_as_missing
 from logreg_jax.tables.reading import read
-from logreg_jax.tables.sources import Source, as_cells, is_path, is_table
+from logreg_jax.tables.sources import Source, is_path, is_table
 from logreg_jax.tables.table import (
     Column,
     Factor,

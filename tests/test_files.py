@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import logreg_jax as lr
+from logreg_jax.inputs import gather
 from logreg_jax.tables import csv_file
 from tests.support import close, simulate
 
@@ -245,3 +246,73 @@ def test_pandas_pitfalls():
     model = lr.fit(TABLE.astype({"Größe cm": "Sparse[float]"}).replace("yes", "Yes"), "y")
     assert model.positive == "Yes"
     close(model.predict_proba(TABLE.iloc[3]), lr.fit(TABLE, "y").predict_proba(TABLE)[3:4])
+
+
+def read(path, content, formula="y ~ Größe cm + group"):
+    path.write_text(content, encoding="utf-8")
+    return gather(path, formula, {})
+
+
+@pytest.mark.parametrize("marks", [",.", ".,", "'.", " ,", "\u202f,"])
+@pytest.mark.parametrize("delimiter", ";\t")
+def test_thousands_that_can_be_read_only_one_way(marks, delimiter, tmp_path):
+    amounts = [65332.79, 1234, -1234567.5, 12.25] * 30
+    written = [f"{v:,}".translate(str.maketrans(",.", marks)) for v in amounts]
+    content = TABLE.assign(amount=written)[["amount", "y"]].to_csv(sep=delimiter, index=False)
+    inputs = read(tmp_path / "data.csv", content, "y")
+    assert inputs.X[:, 0].tolist() == amounts
+    assert (inputs.recipe.thousands == ".") == (marks == ".,")
+
+
+def test_a_level_with_stray_punctuation_is_noted(tmp_path):
+    notes = read(tmp_path / "data.csv", CLEAN.replace("west", "west.", 1)).table.notes
+    assert "'west.' (1 rows) was kept apart from 'west' (39 rows)" in notes[0]
+
+
+def test_statas_missing_values(tmp_path):
+    inputs = read(tmp_path / "data.csv", CLEAN + "5,.a,no\n.b,west,no\n")
+    close(inputs.X, gather(TABLE, "y", {}).X)
+    assert inputs.table.notes == ["group: '.a' was taken as missing."]
+    suffixes = CLEAN.replace("north", ".c").replace("south", ".cpp")
+    assert read(tmp_path / "data.csv", suffixes).table.n == 120
+
+
+def test_qualtrics_rows_under_the_header(tmp_path):
+    ids = ",".join(f'"{{""ImportId"":""QID{n}""}}"' for n in range(3))
+    content = with_line(2, f'"How tall\nare you?",Where?,Again?\n{ids}')
+    close(read(tmp_path / "data.csv", content).X, gather(TABLE, "y", {}).X)
+
+
+def test_leading_zeros_mark_codes_in_any_batch(tmp_path, monkeypatch):
+    monkeypatch.setattr(csv_file, "BLOCK_BYTES", 1)
+    content = "zip,y\n" + "10001,0\n" * 3000 + "00501,1\n02134,0\n"
+    inputs = read(tmp_path / "data.csv", content, "y")
+    assert inputs.recipe.design.names == ("zip[T.02134]", "zip[T.10001]")
+    assert "leading zeros" in inputs.table.notes[0]
+    assert read(tmp_path / "data.csv", content, "y ~ I(zip)").X[-2:, 0].tolist() == [501, 2134]
+    assert read(tmp_path / "data.csv", content + "0.5,1\n", "y").X.shape[1] == 1
+
+
+@pytest.mark.parametrize("row", [0, 3, 2000])
+@pytest.mark.parametrize("cell", ["w" * 300_000, "a, b\n" * 60_000], ids=["wide", "tall"])
+def test_a_cell_may_be_longer_than_a_block(row, cell, tmp_path, monkeypatch):
+    monkeypatch.setattr(csv_file, "BLOCK_BYTES", 1)
+    table = pd.concat([TABLE] * 20, ignore_index=True).assign(note="")
+    table.loc[row, "note"] = cell
+    close(
+        read(tmp_path / "data.csv", table.to_csv(index=False)).X,
+        gather(table, "y ~ . - note", {}).X,
+    )
+
+
+def test_a_row_past_the_limit_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(csv_file, "LONGEST_ROW", 1 << 14)
+    with pytest.raises(lr.InputError, match="line 122: a row from here on is longer"):
+        read(tmp_path / "data.csv", CLEAN + f"1,{'w' * 100_000},no\n" + CLEAN)
+
+
+@pytest.mark.parametrize("fault", ["oops,west,no", "1,west,no,extra", "600,Total,"])
+def test_messages_give_the_line_that_an_editor_shows(fault, tmp_path):
+    content = with_line(40, "  ").replace("south", '"far\nsouth"', 7) + f"\n{fault}"
+    with pytest.raises(lr.InputError, match=rf"line {len(content.splitlines())}\b"):
+        read(tmp_path / "data.csv", content)

@@ -159,6 +159,8 @@ def zero_padded(text: Any) -> list[str]:
     """The different cells such as 00501."""
     import pyarrow.compute as pc
 
+    if _is_number(text.type):  # a partition's value
+        return []
     suspects = pc.unique(text.filter(pc.starts_with(text, "0")))
     return suspects.filter(pc.match_substring_regex(suspects, ZERO_PADDED.pattern)).to_pylist()
 

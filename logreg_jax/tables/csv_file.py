@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice, product
@@ -15,9 +16,10 @@ import pyarrow.csv
 from logreg_jax.errors import InputError
 from logreg_jax.tables import layout
 from logreg_jax.tables.cells import number_or_none
-from logreg_jax.tables.table import ReadOptions
+from logreg_jax.tables.table import Header, ReadOptions
 
 BLOCK_BYTES = 2 << 20
+LONGEST_ROW = 256 << 20
 TOTAL = re.compile(r"((grand|sub) ?)?(totals?|all|sum|summe|gesamt|average|mean)\W*", re.IGNORECASE)
 
 
@@ -36,9 +38,16 @@ class CsvFile:
         self._width = layout.usual_width(records[1:] or records)
         at = 0 if options.skip_rows is not None else layout.header_position(records, self._width)
         self._header_line = records[at][0] + (options.skip_rows or 0)
-        self.names = self._names(records[at][1], [cells for _, cells in records[at + 1 :]])
+        height = layout.header_height(records[at:])
+        rows = [cells for _, cells in records[at + height :]]
+        self.header = Header(self._names(records[at][1], rows))
         self.notes = [f"{label}: the header was taken from line {self._header_line}."] if at else []
-        cells = [cell.strip() for _, record in records[at + 1 :] for cell in record]
+        if height > 1:
+            self.notes.append(f"{label}: Qualtrics' rows of questions and ids were left out.")
+        self._before_rows = records[at + height - 1][0] + (options.skip_rows or 0)
+        cells = [cell.strip() for row in rows for cell in row]
+        if options.decimal != "." and not options.thousands and layout.has_european_numbers(cells):
+            options = replace(options, thousands=".")
         decimal = options.decimal or (
             "," if delimiter != "," and layout.has_decimal_commas(cells) else "."
         )
@@ -48,8 +57,20 @@ class CsvFile:
                 "Settle it with --decimal . or with --thousands ."
             )
         self.options = replace(options, delimiter=delimiter, decimal=decimal)
-        self._has_rows = len(records) > at + 1
-        self._block_bytes = max(BLOCK_BYTES, 256 * max(map(len, lines)))
+        self._has_rows = bool(rows)
+        usual_line = int(np.median([len(line) for line in lines]))
+        self._block_bytes = min(max(BLOCK_BYTES, 256 * usual_line), LONGEST_ROW)
+
+    def line_in_file(self, line: int) -> int:
+        """Where a row starts. Arrow's count misses line breaks in cells, so this reads again."""
+        with io.TextIOWrapper(self._open(), self.options.encoding, "replace", newline="") as text:
+            below = islice(text, self._before_rows, None)
+            with layout.reader(below, self.options.delimiter or ",") as rows:
+                deque(islice(rows, line - self._before_rows - 1), 0)
+                return self._before_rows + rows.line_num + 1
+
+    def _place(self, line: int) -> str:
+        return f"{self.label}, line {self.line_in_file(line)}"
 
     def _open(self) -> Any:
         return pa.input_stream(self._path, "gzip" if self._path[-3:].lower() == ".gz" else "detect")
@@ -101,18 +122,51 @@ class CsvFile:
             yield [batch.column(position) for position in positions], lines
 
     def _parsed(self, ragged: list[Any]) -> Iterator[tuple[Any, np.ndarray]]:
+        """A row must fit in one of Arrow's blocks, so a longer one means starting again."""
+        block_bytes, done = self._block_bytes, self._before_rows
+        while self._has_rows:
+            try:
+                for batch, lines in self._blocks(block_bytes, ragged):
+                    seen = int(np.searchsorted(lines, done, "right"))
+                    batch, lines = batch.slice(seen), lines[seen:]
+                    if len(lines):
+                        self._reject_open_quotes(batch, lines)
+                        done = lines[-1]
+                        yield _without_blank_rows(pa.Table.from_batches([batch]), lines)
+                return
+            except (pa.ArrowInvalid, UnicodeError) as error:
+                is_long = "straddl" in str(error) or "Empty CSV file or block" in str(error)
+                if not is_long or block_bytes >= LONGEST_ROW:
+                    raise self._failure(error, ragged, done + 1 if is_long else None) from error
+                block_bytes = min(8 * block_bytes, LONGEST_ROW)
+                ragged.clear()
+
+    def _failure(self, error: Exception, ragged: list[Any], long_line: int | None) -> InputError:
+        if ragged:
+            return self._ragged(ragged[0])
+        if long_line is not None:
+            return InputError(
+                f"{self._place(long_line)}: a row from here on is longer "
+                f"than {LONGEST_ROW >> 20} MB. Close its quotation mark, or shorten it."
+            )
+        if isinstance(error, UnicodeError) or "UTF8" in str(error):
+            return self._unreadable(error)
+        return InputError(f"{self.label} cannot be read as CSV: {error}")
+
+    def _blocks(self, block_bytes: int, ragged: list[Any]) -> Iterator[tuple[Any, np.ndarray]]:
+        skipped: deque[int] = deque()
+
         def on_ragged(row: Any) -> str:
+            skipped.append(row.number)
             if row.text.strip(f" \t{self.options.delimiter}"):
                 ragged.append(row)
             return "error" if len(ragged) > (self.options.skip_footer or 0) else "skip"
 
-        if not self._has_rows:
-            return
-        names, line = [str(position) for position in range(self._width)], self._header_line + 1
+        names, line = [str(position) for position in range(self._width)], self._before_rows + 1
         reading = pyarrow.csv.ReadOptions(
             use_threads=False,
-            block_size=self._block_bytes,
-            skip_rows=self._header_line,
+            block_size=block_bytes,
+            skip_rows=self._before_rows,
             column_names=names,
             encoding=self.options.encoding,
         )
@@ -123,19 +177,14 @@ class CsvFile:
             invalid_row_handler=on_ragged,
         )
         as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
-        try:
-            with self._open() as stream:
-                for batch in pyarrow.csv.open_csv(stream, reading, parsing, as_text):
-                    table, lines = pa.Table.from_batches([batch]), line + np.arange(len(batch))
-                    line += len(batch)
-                    self._reject_open_quotes(batch, lines)
-                    yield _without_blank_rows(table, lines)
-        except (pa.ArrowInvalid, UnicodeError) as error:
-            if ragged:
-                raise self._ragged(ragged[0]) from error
-            if isinstance(error, UnicodeError) or "UTF8" in str(error):
-                raise self._unreadable(error) from error
-            raise InputError(f"{self.label} cannot be read as CSV: {error}") from error
+        with self._open() as stream:
+            for batch in pyarrow.csv.open_csv(stream, reading, parsing, as_text):
+                end, gaps = line + len(batch), []
+                while skipped and skipped[0] < end:
+                    gaps.append(skipped.popleft() - line)
+                    end += 1
+                yield batch, np.delete(np.arange(line, end), gaps)
+                line = end
 
     def _reject_open_quotes(self, batch: Any, lines: np.ndarray) -> None:
         """A cell may span lines, but not lines that read as rows: a stray quote swallowed those."""
@@ -152,13 +201,13 @@ class CsvFile:
                 swallowed = [numeric(line.split(self.options.delimiter)) for line in inner]
                 if own in swallowed and (any(own) or swallowed == [own] * 3):
                     raise InputError(
-                        f"{self.label}, line {lines[row]}: a quotation mark is not closed, so the "
-                        f"row {inner[swallowed.index(own)][:60]!r} is inside that cell. Mend it."
+                        f"{self._place(lines[row])}: a quotation mark is not closed, so the row "
+                        f"{inner[swallowed.index(own)][:60]!r} is inside that cell. Mend it."
                     )
 
     def _ragged(self, row: Any) -> InputError:
         return InputError(
-            f"{self.label}, line {row.number}: {row.actual_columns} fields instead of "
+            f"{self._place(row.number)}: {row.actual_columns} fields instead of "
             f"{row.expected_columns} in {row.text[:80]!r}. Mend the line, or leave out lines at "
             "the end with --skip-footer."
         )
@@ -184,7 +233,7 @@ class CsvFile:
 
     def _totals(self, line: int, row: str, count: int) -> InputError:
         return InputError(
-            f"{self.label}, line {line}: {row} looks like a totals row. Leave it out with "
+            f"{self._place(line)}: {row} looks like a totals row. Leave it out with "
             f"--skip-footer {count}, or keep it with --skip-footer 0."
         )
 

@@ -172,6 +172,8 @@ class Design:
         """In new rows "NA" is missing unless it was a level, as any unseen level may be."""
         for name, levels in self.variables.items():
             column, part = table.columns[name], self._part_of[name]
+            if not (part.expression.exact or isinstance(column, Factor)) and column.itemsize < 8:
+                column = column.astype(float)
             if levels is not None:
                 column = unseen_as_missing(as_factor(column), levels, only_doubtful, part.spelling)
             elif isinstance(column, Factor) and name not in self.text_columns:

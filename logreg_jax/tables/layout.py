@@ -3,17 +3,27 @@
 import csv
 import re
 from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 from logreg_jax.tables.cells import number_or_none
 
 
+@contextmanager
+def reader(lines: Iterable[str], delimiter: str) -> Iterator[Any]:
+    """Python's reader, without its limit of 128 KB on a cell."""
+    limit = csv.field_size_limit(2**31 - 1)
+    try:
+        yield csv.reader(lines, delimiter=delimiter)
+    finally:
+        csv.field_size_limit(limit)
+
+
 def split_records(lines: list[str], delimiter: str) -> list[tuple[int, list[str]]]:
     """The rows that are not blank, each with the line on which it ends."""
-    reader = csv.reader(lines, delimiter=delimiter)
-    try:
-        return [(reader.line_num, row) for row in reader if "".join(row).strip()]
-    except csv.Error:
-        return []
+    with reader(lines, delimiter) as rows:
+        return [(rows.line_num, row) for row in rows if "".join(row).strip()]
 
 
 def usual_width(records: list[tuple[int, list[str]]]) -> int:
@@ -51,9 +61,26 @@ def header_position(records: list[tuple[int, list[str]]], width: int) -> int:
     return 0
 
 
+def header_height(records: list[tuple[int, list[str]]]) -> int:
+    """How many of these rows describe the columns. Qualtrics adds its questions and their ids."""
+    ids = (at for at, (_, cells) in enumerate(records[:3]) if cells[0].startswith('{"ImportId":'))
+    return next(ids, 0) + 1
+
+
+def has_european_numbers(cells: list[str]) -> bool:
+    """Such as 65.332,79, and none such as 1.5."""
+    return any(re.fullmatch(r"[-+]?\d{1,3}(\.\d{3})+,\d+", c) for c in cells) and all(
+        re.fullmatch(r"[-+]?[1-9]\d{0,2}\.\d{3}", c)
+        for c in cells
+        if re.fullmatch(r"[-+]?\d*\.\d+", c)
+    )
+
+
 def has_decimal_commas(cells: list[str]) -> bool:
     """Only where certain: 1,234 alone could as well be a thousand and more."""
-    certain = re.compile(r"[-+]?(\d*,(\d{1,2}|\d{4,})|0,\d+|\d{4,},\d+)([eE][-+]?\d+)?")
+    certain = re.compile(
+        r"[-+]?(\d*,(\d{1,2}|\d{4,})|(0|\d{4,}|\d{1,3}(['’\s]\d{3})+),\d+)([eE][-+]?\d+)?"
+    )
     return any(map(certain.fullmatch, cells)) and not any(
         re.fullmatch(r"[-+]?\d*\.\d+", c) for c in cells
     )

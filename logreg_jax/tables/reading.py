@@ -235,7 +235,7 @@ def _reject_stray_cells(
     if len(rows):
         row = int(rows[0])
         place = f"{batch.file}, " if batch.file else ""
-        line = "" if batch.lines is None else f" (line {batch.lines[row]})"
+        line = "" if batch.lines is None else f" (line {batch.line_in_file(batch.lines[row])})"
         raise InputError(
             f"{place}column {name!r}, row {numbers[row]}{line}: {texts[column.codes[row]]!r} "
             f"{problem}. A formula can take it as categories, with C({name})."

@@ -137,6 +137,11 @@ class Header:
             self._exact.setdefault(name, []).append(position)
             self._folded.setdefault(folded(name), []).append(position)
 
+    def with_columns(self, names: Collection[str]) -> "Header":
+        """Those that it lacks come last."""
+        new = [name for name in names if name not in self]
+        return Header([*self.names, *new], self.index, self._hint) if new else self
+
     def __contains__(self, name: str) -> bool:
         return folded(name) in self._folded
 
