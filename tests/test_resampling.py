@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 from scipy.special import expit, softmax
@@ -120,3 +121,58 @@ def test_folds_are_stratified_or_grouped():
     ).all()
     with pytest.raises(ValueError, match="no training rows have the class"):
         lr.cross_validate(X, y, l2=[1], folds=y)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_separated_fold_scores_as_its_model_predicts(classes):
+    X = simulate(300, 3)[0]
+    y, options = X[:, :classes].argmax(axis=1), {"multinomial": classes > 2}
+    result = lr.cross_validate(X, y, l2=[1, 0], folds=3, scoring="error", **options)
+    assert set(result.status[:, 1]) == {"separated"}
+    assert result.mean[1] < 0.06
+    deviance = lr.cross_validate(X, y, l2=[1, 0], folds=3, **options)
+    close(deviance.scores[:, 1], np.where(result.scores[:, 1] > 0, np.inf, 0))
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_rows_of_fold_minus_one_always_train(count):
+    (X, y), folds = simulate(300, 3), np.arange(300) % (count + 1) - 1
+    table = pd.DataFrame(X).add_prefix("x").assign(y=y, fold=folds)
+    for data, outcome, given in ((X, y, folds), (table, "y", "fold")):
+        result = lr.cross_validate(data, outcome, l2=[30, 3], folds=given)
+        assert result.folds.tolist() == folds.tolist()
+        assert result.scores.shape == (count, 2)
+        kept = folds != 0
+        close(result.fold_coef[0, 1], lr.fit(X[kept], y[kept], l2=3 * kept.mean()).coef, 1e-5)
+    assert lr.evaluate(result.model, table.drop(columns="fold")).roc_auc > 0.5
+
+
+def test_an_automatic_grid_standardises_only_a_table():
+    X, y = simulate(300, 3)
+    X *= [1e4, 1, 1]
+    table = pd.DataFrame(X).add_prefix("x").assign(y=y)
+    close(lr.path(table, "y", count=5).coef, lr.path(X, y, count=5, standardize=True).coef)
+    close(lr.path(table, "y", count=5, standardize=False).coef, lr.path(X, y, count=5).coef)
+    assert not lr.path(table, "y", l1=[1]).standardize
+    assert lr.cross_validate(table, "y", count=5).model.method.standardize
+
+
+@pytest.mark.parametrize("l1_ratio", [1, 0])
+@pytest.mark.parametrize("unit", [1, 1e4, 1e9])
+def test_an_automatic_grid_goes_on_to_columns_in_small_units(unit, l1_ratio):
+    X = simulate(300, 3)[0]
+    y = X @ [0.5, 2, -2] + np.random.default_rng(1).logistic(size=300) > 0
+    result = lr.cross_validate(X * [unit, 1, 1], y, count=12, l1_ratio=l1_ratio)
+    assert result.mean[result.best] < 1.02 * lr.cross_validate(X, y, l2=[0]).mean[0]
+    assert (len(result.l1) > 12) == (unit > 1)
+    steps = np.diff(np.log(result.l1 + result.l2))
+    close(steps, np.full(len(steps), steps[0]))
+
+
+def test_class_probabilities_score_as_weighted_rows():
+    X = simulate(100, 3)[0]
+    shares, options = softmax(X, axis=1), {"l2": [10, 1], "multinomial": True}
+    result = lr.cross_validate(X, shares, folds=3, **options)
+    rows, labels = np.divmod(np.arange(300), 3)
+    options |= {"weights": shares.ravel(), "weight_type": "sampling", "folds": result.folds[rows]}
+    close(result.scores, lr.cross_validate(X[rows], labels, **options).scores, 1e-5)

@@ -37,6 +37,7 @@ class Path(Shown):
     coef: np.ndarray
     intercept: np.ndarray
     status: np.ndarray
+    standardize: bool  # whether the penalties saw each column at unit variance
 
     @property
     def nonzero(self) -> np.ndarray:
@@ -48,7 +49,10 @@ class Path(Shown):
             [str(i), f"{l1:.6g}", f"{l2:.6g}", str(count), str(status)]
             for i, (l1, l2, count, status) in entries
         ]
-        return Summary(["Regularisation path"], ["", "l1", "l2", "non-zero", "status"], rows)
+        heading = (
+            f"Regularisation path, on {'standardised' if self.standardize else 'unscaled'} columns"
+        )
+        return Summary([heading], ["", "l1", "l2", "non-zero", "status"], rows)
 
     def to_dict(self) -> dict[str, Any]:
         return strict(vars(self))
@@ -62,17 +66,20 @@ def path(
     l2: Any = None,
     l1_ratio: float = 1.0,
     count: int = 100,
+    standardize: bool | None = None,
     **keywords: Any,
 ) -> Path:
     """Fit a grid of penalties: `l1` and `l2` are each a list or one value. See `fit` for the rest.
 
     With neither, `count` penalties fall geometrically from the one that zeroes every coefficient,
-    with `l1_ratio` of each going to l1 and the rest to l2.
+    with `l1_ratio` of each going to l1 and the rest to l2. Such a grid standardises a table's
+    columns unless `standardize` is False.
     """
-    with open_study(data, y, {}, **keywords) as study:
+    automatic = l1 is None and l2 is None
+    with open_study(data, y, {}, automatic, standardize=standardize, **keywords) as study:
         grid = make_grid(study, l1, l2, l1_ratio, count)
         fits = trace(study, study.task.rows, grid, study.scales, study.settings)
-        return Path(study.task.dataset.names, *grid, *study.split(fits))
+        return Path(study.task.dataset.names, *grid, *study.split(fits), study.standardize)
 
 
 def make_grid(study: Study, l1: Any, l2: Any, l1_ratio: float, count: int) -> Grid:

@@ -35,6 +35,7 @@ class Fit(NamedTuple):
     theta: np.ndarray  # finite, and centred
     estimates: np.ndarray  # in the user's units, with NaN and ±inf as in a `Model`
     status: str
+    direction: np.ndarray | None = None  # a separated fit is theta + ∞·direction
 
 
 @dataclass(frozen=True)
@@ -91,10 +92,13 @@ class Study:
     def described(self, rows: Rows, objective: Objective, result: Estimate) -> Fit:
         if result.status == Outcome.INVALID_INPUT:
             self.task.reject_non_finite()
-        theta, estimates, status = self.converged(result.theta, objective, result.status.label)
+        fit = self.converged(result.theta, objective, result.status.label)
         unbounded = limits(replace(self.task, rows=rows), result)
-        estimates = np.where(unbounded == 0, np.where(result.aliased, np.nan, estimates), unbounded)
-        return Fit(theta, estimates, status)
+        finite = np.where(result.aliased, np.nan, fit.estimates)
+        return fit._replace(
+            estimates=np.where(unbounded == 0, finite, unbounded),
+            direction=None if result.separation is None else result.separation.direction,
+        )
 
     def model(self, l2: float, l1: float) -> tuple[Model, Estimate]:
         task, objective = self.task, self.objective(l2, l1)
@@ -118,8 +122,11 @@ def open_study(
     data: Any,
     y: Any,
     roles: dict[str, Any],
+    automatic_grid: bool = False,
+    /,
     *,
     weights: Any = None,
+    weight_type: str | None = None,
     class_weight: Any = None,
     offset: Any = None,
     trials: Any = None,
@@ -128,7 +135,7 @@ def open_study(
     intercept: bool = True,
     multinomial: bool = False,
     penalty_factor: Any = None,
-    standardize: bool = False,
+    standardize: bool | None = None,
     tol: float | None = None,
     max_steps: int | None = None,
     precision: str = "auto",
@@ -147,12 +154,18 @@ def open_study(
         processes.require_alone("Bootstrap, paths and cross-validation")
         inputs = gather(data, y, roles, options, intercept=intercept, multinomial=multinomial)
         dataset = make_dataset(
-            inputs, positive=positive, multinomial=multinomial, class_weight=class_weight
+            inputs,
+            positive=positive,
+            multinomial=multinomial,
+            class_weight=class_weight,
+            weight_type=weight_type,
         )
         task = Task.open(dataset, dtype, inputs.intercept)
         settings = Settings(
             tol=None if tol is None else non_negative("tol", tol), max_steps=limit, observe=observe
         )
+        if standardize is None:  # a table's columns share no unit, and an array's often do
+            standardize = automatic_grid and inputs.table is not None
         yield Study(
             task, task.factors(penalty_factor), standardize, isinstance(class_weight, str), settings
         )

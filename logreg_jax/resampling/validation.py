@@ -1,6 +1,7 @@
 """Choose a penalty by cross-validation."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,11 @@ import numpy as np
 from logreg_jax.dataset import Dataset
 from logreg_jax.display import Shown, Summary, number, strict
 from logreg_jax.errors import InputError, unknown
+from logreg_jax.labels import label_factor
 from logreg_jax.matrices import centred
-from logreg_jax.model import Model, probabilities
+from logreg_jax.model import ON_THE_BOUNDARY, Model, probabilities
 from logreg_jax.resampling.folds import fit_folds
-from logreg_jax.resampling.paths import make_grid
+from logreg_jax.resampling.paths import Grid, make_grid
 from logreg_jax.resampling.study import Fit, Study, open_study
 from logreg_jax.stats.metrics import Curve, Outcomes, brier_score, error_rate, log_loss
 from logreg_jax.task import whole_number
@@ -24,6 +26,9 @@ SCORINGS = {
     "error": error_rate,
     "1-auc": lambda rows: 1 - Curve.of(probabilities(rows.z), rows.y == 1, rows.weights).roc_auc,
 }
+# As in glmnet, a step that gains less than this share of the null model's score changes nothing.
+LEAST_GAIN = 1e-5
+MOST_EXTENSIONS = 10
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,24 +44,24 @@ class CrossValidation(Shown):
     best: int  # positions in the grid
     one_se: int  # the strongest penalty within one standard error of the best
     model: Model  # refitted to all the rows
-    folds: np.ndarray  # (n,): the fold that holds out each row
+    folds: np.ndarray  # (n,): the fold that holds out each row, or −1 if none does
     fold_coef: np.ndarray  # (folds, penalties, d)
     fold_intercept: np.ndarray
     status: np.ndarray
 
     def summary(self) -> Summary:
         def mark(index: int) -> str:
-            return ", ".join(["best"] * (index == self.best) + ["one SE"] * (index == self.one_se))
+            marks = {"best": self.best, "one SE": self.one_se}
+            return ", ".join(name for name, position in marks.items() if position == index)
 
         entries = enumerate(zip(self.l1, self.l2, self.mean, self.se, strict=True))
         rows = [
             [mark(i), f"{l1:.6g}", f"{l2:.6g}", number(mean), number(se)]
             for i, (l1, l2, mean, se) in entries
         ]
-        troubled = np.count_nonzero(self.status != "converged")
-        footing = [f"{troubled} of the fold fits did not converge to a finite optimum."] * bool(
-            troubled
-        )
+        footing = []
+        if troubled := np.count_nonzero(self.status != "converged"):
+            footing.append(f"{troubled} of the fold fits did not converge to a finite optimum.")
         return Summary(
             [f"{len(self.scores)}-fold cross-validation"],
             ["", "l1", "l2", self.scoring, "std. error"],
@@ -77,6 +82,7 @@ def cross_validate(
     l2: Any = None,
     l1_ratio: float = 1.0,
     count: int = 50,
+    standardize: bool | None = None,
     folds: Any = 5,
     groups: Any = None,
     seed: int = 0,
@@ -86,20 +92,22 @@ def cross_validate(
 ) -> CrossValidation:
     """Score a grid of penalties, as for `path`, on held-out folds, and refit at the chosen one.
 
-    `folds` is a count, for stratified folds or with `groups` for folds that keep each group whole;
-    or each row's fold, as (n,) or a column's name. `scoring` is "deviance", "log_loss", "brier",
-    "error" or "1-auc". `choose` is "best" or "one_se". Other keywords are `fit`'s.
+    An automatic grid goes on past `count` penalties until the best is inside it or the score no
+    longer changes. `folds` is a count, for stratified folds or with `groups` for folds that keep
+    each group whole; or each row's fold, as (n,) or a column's name, with −1 for rows that always
+    train. `scoring` is "deviance", "log_loss", "brier", "error" or "1-auc". `choose` is "best" or
+    "one_se". Other keywords are `fit`'s.
     """
     if scoring not in SCORINGS:
         raise unknown("scoring", scoring, SCORINGS)
     if choose not in ("best", "one_se"):
         raise unknown("value of choose", choose, ("best", "one_se"))
     by_count = np.isscalar(folds) and not isinstance(folds, str)
-    with open_study(
-        data, y, {"folds": None if by_count else folds, "groups": groups}, **keywords
-    ) as study:
-        dataset, design = study.task.dataset, study.task.dataset.inputs.recipe.design
-        if design is not None and any(part.constants for part in design.parts):
+    roles = {"folds": None if by_count else folds, "groups": groups}
+    automatic = l1 is None and l2 is None
+    with open_study(data, y, roles, automatic, standardize=standardize, **keywords) as study:
+        dataset, recipe = study.task.dataset, study.task.dataset.inputs.recipe
+        if recipe.design is not None and any(part.constants for part in recipe.design.parts):
             raise InputError(
                 "center() and scale() would learn from the held-out rows. Use standardize instead."
             )
@@ -109,45 +117,100 @@ def cross_validate(
         fold = (
             _deal(dataset, whole_number("folds", folds, 2), seed) if by_count else _given(dataset)
         )
-        training = [fold != k for k in range(fold.max() + 1)]
-        fits = fit_folds(study, grid, training, keep_strength_per_row=True)
+        search = _Search(study, fold, scoring)
+        search.add(grid)
+        if automatic and count > 1:
+            search.extend()
+        best, one_se = search.choices()
+        chosen = best if choose == "best" else one_se
+        model = study.model(float(search.grid.l2[chosen]), float(search.grid.l1[chosen]))[0]
+        # New rows need no folds or groups.
+        kept = {role: name for role, name in recipe.roles.items() if role not in roles}
+        model = replace(model, recipe=replace(recipe, roles=kept))
+        coef, intercept, status = map(np.array, zip(*map(study.split, search.fits), strict=True))
+        measured = *search.grid, search.scores, search.mean, search.se
+        return CrossValidation(
+            scoring, *measured, best, one_se, model, fold, coef, intercept, status
+        )
+
+
+class _Search:
+    """Each fold's fits and scores, over a grid that can grow."""
+
+    def __init__(self, study: Study, fold: np.ndarray, scoring: str) -> None:
+        self._study, self._scoring = study, scoring
+        self._training = [fold != k for k in range(fold.max() + 1)]
+        self.grid = Grid(np.zeros(0), np.zeros(0))
+        self.fits: list[list[Fit]] = [[] for _ in self._training]
+        self.scores = np.zeros((len(self._training), 0))
+
+    def add(self, grid: Grid) -> None:
+        fits = fit_folds(self._study, grid, self._training, keep_strength_per_row=True)
         scored = [
-            _score(study, ~kept, own, SCORINGS[scoring])
-            for kept, own in zip(training, fits, strict=True)
+            _score(self._study, ~kept, own, SCORINGS[self._scoring])
+            for kept, own in zip(self._training, fits, strict=True)
         ]
         scores, sizes = map(np.array, zip(*scored, strict=True))
         if np.isnan(scores).any():
             raise InputError(
-                f"A held-out fold has no {scoring}: it lacks a class or any weight. Use "
+                f"A held-out fold has no {self._scoring}: it lacks a class or any weight. Use "
                 "fewer folds."
             )
-        mean = np.average(scores, axis=0, weights=sizes)
-        se = np.sqrt(np.average((scores - mean) ** 2, axis=0, weights=sizes) / (len(scores) - 1))
-        order = grid.strongest_first()
-        best = int(order[mean[order].argmin()])
-        one_se = int(order[np.argmax(mean[order] <= mean[best] + se[best])])
-        chosen = best if choose == "best" else one_se
-        model = study.model(float(grid.l2[chosen]), float(grid.l1[chosen]))[0]
-        coef, intercept, status = map(np.array, zip(*map(study.split, fits), strict=True))
-        return CrossValidation(
-            scoring, *grid, scores, mean, se, best, one_se, model, fold, coef, intercept, status
-        )
+        self.grid = Grid(*np.hstack([self.grid, grid]))
+        self.fits = [old + new for old, new in zip(self.fits, fits, strict=True)]
+        self.scores = np.hstack([self.scores, scores])
+        self.mean = np.average(self.scores, axis=0, weights=sizes)
+        with np.errstate(invalid="ignore"):  # one fold, or an infinite score, has no error
+            spread = np.average((self.scores - self.mean) ** 2, axis=0, weights=sizes)
+            self.se = np.sqrt(spread / (len(sizes) - 1))
+
+    def choices(self) -> tuple[int, int]:
+        """The best penalty, and the strongest within one standard error of it."""
+        order = self.grid.strongest_first()
+        best = int(order[self.mean[order].argmin()])
+        return best, int(order[np.argmax(self._rivals(best)[order])])
+
+    def extend(self) -> None:
+        """Continue an automatic grid at its own spacing, while a weaker penalty may do better."""
+        total = self.grid.l1 + self.grid.l2
+        factors = (total[1] / total[0]) ** np.arange(1, len(total) // 2 + 1)
+        for _ in range(MOST_EXTENSIONS):
+            if not self._may_improve():
+                break
+            self.add(Grid(self.grid.l1[-1] * factors, self.grid.l2[-1] * factors))
+
+    def _rivals(self, best: int) -> np.ndarray:
+        return self.mean <= self.mean[best] + np.nan_to_num(self.se[best])
+
+    def _may_improve(self) -> bool:
+        mean, study, (l1, l2) = self.mean, self._study, self.grid
+        best = int(mean.argmin())
+        if best == len(mean) - 1 and mean[-2] - mean[-1] > LEAST_GAIN * mean[0]:
+            return True
+        if study.standardize or not self._rivals(best)[-1]:
+            return False
+        # The scores also level off while the penalty is yet to let go of columns in small units.
+        deviations = study.task.deviations(study.task.rows)
+        spread = (deviations.max() / deviations.min()) ** (2 if l2[0] else 1)
+        return bool((l1[-1] + l2[-1]) / (l1[0] + l2[0]) * spread > (0.1 if l1[0] else 1e-4))
 
 
 def _given(dataset: Dataset) -> np.ndarray:
-    fold = dataset.groups("folds")
+    labels, fold = label_factor(dataset.inputs.vectors["folds"], "folds"), dataset.groups("folds")
     assert fold is not None
+    tested = labels.lookup([str(level) not in ("-1", "-1.0") for level in labels.levels], 0) > 0
     if "groups" in dataset.inputs.vectors or fold.max() == 0:
         raise InputError(
             "Given folds must number at least two, and cannot be combined with groups."
         )
-    return fold
+    return np.where(tested, np.searchsorted(np.unique(fold[tested]), fold), -1)
 
 
 def _deal(dataset: Dataset, count: int, seed: int) -> np.ndarray:
     """Shuffle the rows or groups, sort them by outcome, and deal them out like cards."""
     groups = dataset.groups("groups")
-    outcome = dataset.y if groups is None else np.bincount(groups, dataset.y) / np.bincount(groups)
+    y = dataset.y.argmax(axis=1) if dataset.y.ndim == 2 else dataset.y
+    outcome = y if groups is None else np.bincount(groups, y) / np.bincount(groups)
     if groups is None and dataset.weights is not None:
         outcome = np.where(dataset.weights > 0, outcome, -1.0)
     if count > len(outcome):
@@ -159,24 +222,31 @@ def _deal(dataset: Dataset, count: int, seed: int) -> np.ndarray:
 
 
 def _score(
-    study: Study, held_out: np.ndarray, fits: list[Fit], scoring: Any
+    study: Study, held_out: np.ndarray, fits: list[Fit], scoring: Callable[[Outcomes], float]
 ) -> tuple[list[float], float]:
+    """Each fit's score on the held-out rows, and their weight."""
     dataset, index = study.task.dataset, np.flatnonzero(held_out)
-    tables = np.stack([study.task.family.table(fit.theta) for fit in fits], axis=1)
+    z = _logits(study, index, [fit.theta for fit in fits])
+    for own, fit in zip(z, fits, strict=True):
+        if fit.direction is not None:
+            lean = _logits(study, index, [fit.direction])[0]
+            lean = lean - lean.max(axis=1, keepdims=True) if dataset.multinomial else lean
+            np.copyto(own, np.copysign(np.inf, lean), where=abs(lean) > ON_THE_BOUNDARY)
+    offset = 0.0 if dataset.offset is None else dataset.offset[index]
+    y, weights = dataset.y[index], None if dataset.weights is None else dataset.weights[index]
+    size = float(len(index) if weights is None else weights.sum())
+    return [scoring(Outcomes.of(own + offset, y, weights)) if size else np.nan for own in z], size
+
+
+def _logits(study: Study, index: np.ndarray, thetas: list[np.ndarray]) -> np.ndarray:
+    """(fits, rows[, k]), without the offset."""
+    task = study.task
+    tables = np.stack([task.family.table(theta) for theta in thetas], axis=1)
     flat = tables.reshape(len(tables), -1)
-    step = max(1024, (1 << 18) // int(study.task.rows.entries_per_row + 1))
+    step = max(1024, (1 << 18) // int(task.rows.entries_per_row + 1))
     parts = (
-        centred(dataset.X[index[i : i + step]], study.task.rows.centre)
+        centred(task.dataset.X[index[i : i + step]], task.rows.centre)
         for i in range(0, len(index), step)
     )
-    z = np.concatenate([part @ flat[1:] + flat[0] for part in parts]).reshape(
-        len(index), *tables.shape[1:]
-    )
-    offset = 0.0 if dataset.offset is None else dataset.offset[index]
-    weights = None if dataset.weights is None else dataset.weights[index]
-    size = float(len(index) if weights is None else weights.sum())
-    scores = [
-        scoring(Outcomes.of(z[:, g] + offset, dataset.y[index], weights)) if size else np.nan
-        for g in range(len(fits))
-    ]
-    return scores, size
+    z = np.concatenate([part @ flat[1:] + flat[0] for part in parts])
+    return z.reshape(len(index), *tables.shape[1:]).swapaxes(0, 1)
