@@ -128,6 +128,8 @@ def test_categories_stay_categories(tmp_path):
     for data in (tmp_path / "t.parquet", pa.table(table)):
         same(data, table)
     same(pa.table(table).replace_schema_metadata(), table, "y ~ year")
+    table.to_parquet(tmp_path / "parts", partition_cols=["year"])
+    assert list(design("y ~ year", tmp_path / "parts")) == ["year[T.2020]"]
 
 
 def test_only_a_frame_says_which_of_its_cells_are_missing(tmp_path):
@@ -143,6 +145,9 @@ def test_unusual_frames():
     for name in ("collect", "column_names", "schema"):
         same(TABLE.assign(**{name: 1}))
     same(pl.from_pandas(TABLE).cast({"year": pl.Int128}).lazy())
+    huge = {"n": pl.Series([10**30, 10**30 + 1] * 30, dtype=pl.Int128), "y": TABLE.y}
+    close(design("y ~ n", huge).n, [1e30] * 60)
+    assert list(design("y ~ C(n)", huge)) == [f"C(n)[T.{10**30 + 1}]"]
 
 
 def test_intervals_predict_in_every_form():

@@ -69,7 +69,8 @@ def _from_arrow(
         return _factor(cells, untyped)
     if _is_number(kind):
         return to_numpy(cells)
-    if pa.types.is_decimal(kind) or pa.types.is_null(kind):
+    may_be_ids = as_text and pa.types.is_decimal(kind) and kind.scale == 0
+    if pa.types.is_null(kind) or (pa.types.is_decimal(kind) and not may_be_ids):
         return to_numpy(cells.cast(pa.float64()))
     text = cells if kind in (pa.string(), pa.large_string()) else cells.cast(pa.large_string())
     if pa.types.is_timestamp(kind):  # the same text whatever the unit, and as pandas writes it

@@ -57,12 +57,12 @@ class ParquetFile:
                 path, buffer_size=1 << 18, pre_buffer=False, page_checksum_verification=True
             )
             schema = self._file.schema_arrow
-            self._pandas = _PandasMetadata(schema)
+            self.pandas = _PandasMetadata(schema)
         except (pa.ArrowException, ValueError) as error:
             raise InputError(f"{path} is not a Parquet file, or is damaged: {error}") from error
         self.label, self._stored = path, schema.names
         names = ["" if name.startswith("__index_level_") else name.strip() for name in self._stored]
-        self.header = Header(names, self._pandas.index)
+        self.header = Header(names, self.pandas.index)
 
     def batches(self, positions: list[int]) -> Iterator[tuple[list[Any], int]]:
         import pyarrow as pa
@@ -72,7 +72,7 @@ class ParquetFile:
         try:
             for batch in self._file.iter_batches(rows, columns=list(dict.fromkeys(wanted))):
                 batch.validate(full=True)
-                yield [self._pandas.restore(n, batch.column(n)) for n in wanted], batch.num_rows
+                yield [self.pandas.restore(n, batch.column(n)) for n in wanted], batch.num_rows
         except (pa.ArrowException, OSError) as error:
             raise InputError(f"{self.label} is damaged. Write it again. ({error})") from error
 
@@ -85,18 +85,18 @@ class Frame:
     def __init__(self, frame: Any) -> None:
         self._frame = frame = frame.collect() if _has(frame, "collect") else frame
         is_arrow = _has(frame, "column_names") and _has(frame, "schema")
-        self._pandas = _PandasMetadata(frame.schema if is_arrow else None)
+        self.pandas = _PandasMetadata(frame.schema if is_arrow else None)
         if isinstance(frame, np.ndarray):
             self._keys = list(frame.dtype.names or ())
         elif isinstance(frame, Mapping):
             self._keys = list(frame)
         else:
             self._keys = list(frame.column_names if _has(frame, "column_names") else frame.columns)
-        self.header = Header([str(key).strip() for key in self._keys], self._pandas.index)
+        self.header = Header([str(key).strip() for key in self._keys], self.pandas.index)
 
     def batches(self, positions: list[int]) -> Iterator[tuple[list[Any], int]]:
         keys = [self._keys[position] for position in positions or [0]]
-        cells = [as_cells(self._pandas.restore(key, self._frame[key])) for key in keys]
+        cells = [as_cells(self.pandas.restore(key, self._frame[key])) for key in keys]
         for key, column in zip(keys, cells, strict=True):
             if len(column) != len(cells[0]):
                 raise InputError(
@@ -126,7 +126,11 @@ def as_cells(column: Any) -> Any:
         return Factor(np.array(categorical.codes, np.int32), tuple(levels), declared=True)
     if kind == "SparseDtype":
         return as_cells(np.asarray(column))
-    if kind in ("Int128", "UInt128", "IntervalDtype", "PeriodDtype"):  # which Arrow lacks
+    if kind in ("Int128", "UInt128"):  # polars has these, but Arrow does not
+        import pyarrow as pa
+
+        return pa.array(column.to_list(), pa.decimal256(39))
+    if kind in ("IntervalDtype", "PeriodDtype"):
         return _as_arrow(list(column))
     return column.to_arrow() if _has(column, "to_arrow") else _as_arrow(column)
 

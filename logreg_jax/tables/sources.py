@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -66,8 +67,11 @@ class Source:
             for batch in self._batches_of(part, [at for at in positions if at < stored]):
                 for slot, at in enumerate(positions):
                     if at >= stored:
-                        cell = partition[header.names[at]]
-                        batch.cells.insert(slot, cell.take(from_numpy(np.zeros(batch.rows, int))))
+                        name = header.names[at]
+                        cells = partition[name].take(from_numpy(np.zeros(batch.rows, int)))
+                        if isinstance(part, ParquetFile):
+                            cells = part.pandas.restore(name, cells)
+                        batch.cells.insert(slot, cells)
                 yield batch
 
     def _batches_of(self, part: Any, positions: list[int]) -> Iterator[Batch]:
@@ -98,7 +102,8 @@ class Source:
                     save_stream(path, self._temporary_folder()),
                     "stdin" if path == "-" else path,
                 )
-            os.stat(path)
+            if stat.S_ISDIR(os.stat(path).st_mode):
+                raise InputError(f"The folder {path} has no files.")
             if path.lower().endswith((".xls", ".ods", ".zip")):
                 raise InputError(f"{path} is not a supported kind of file. Save it as CSV or xlsx.")
             if path.lower().endswith((".parquet", ".pq")):
