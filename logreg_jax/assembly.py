@@ -8,13 +8,15 @@ import numpy as np
 
 from logreg_jax import processes
 from logreg_jax.coefficients import INTERCEPT
+from logreg_jax.core import sums
 from logreg_jax.dataset import Dataset
+from logreg_jax.dependences import Dependences
 from logreg_jax.errors import InputError
 from logreg_jax.estimation import separation
 from logreg_jax.estimation.covariance import sandwich
 from logreg_jax.estimation.dispatch import penalised_entries
 from logreg_jax.estimation.unpenalised import Estimate, maximum_likelihood
-from logreg_jax.model import Model
+from logreg_jax.model import Model, probabilities
 from logreg_jax.records import History, Measures, Method
 from logreg_jax.rows import open_rows
 from logreg_jax.solvers.choice import describe
@@ -23,6 +25,9 @@ from logreg_jax.solvers.minimise import MOST_MATRIX_PARAMETERS, Settings, minimi
 from logreg_jax.solvers.objective import Objective
 from logreg_jax.status import Outcome
 from logreg_jax.task import Task
+
+# With fewer, the sandwich is too noisy and too small for even Student's t to make up for it.
+FEWEST_CLUSTERS = 5
 
 
 class Choices(NamedTuple):
@@ -40,7 +45,8 @@ def assemble(
     _require_distinct_names(task)
     if not penalised_entries(objective).any():
         choices = choices._replace(l2=0.0, l1=0.0)
-    kind, reason = _kind_of_errors(task, result, choices)
+    clusters = _count_clusters(dataset)
+    kind, reason = _kind_of_errors(task, result, choices, clusters)
     method = Method(
         intercept=task.intercept,
         l2=choices.l2,
@@ -73,9 +79,12 @@ def assemble(
         direction=None if result.separation is None else result.separation.direction,
         recipe=dataset.inputs.recipe,
         method=method,
-        measures=_measures(task, objective, result, method),
+        measures=_measures(task, objective, result, method, clusters),
         notes=tuple(dict.fromkeys(notes)),
         history=History(*map(np.array, zip(*steps, strict=True))) if steps else None,
+        dependences=None
+        if result.null_space is None
+        else Dependences.learn(result.null_space, dataset.X, rows.centre, dataset.weights),
     )
 
 
@@ -96,8 +105,16 @@ def _require_distinct_names(task: Task) -> None:
             )
 
 
+def _count_clusters(dataset: Dataset) -> int | None:
+    """Those with any weight, over all processes."""
+    if (cluster := dataset.groups("cluster")) is None:
+        return None
+    present = np.flatnonzero(np.bincount(cluster, dataset.weights))
+    return len(np.unique(np.concatenate(processes.gather(present))))
+
+
 def _kind_of_errors(
-    task: Task, result: Estimate, choices: Choices
+    task: Task, result: Estimate, choices: Choices, clusters: int | None
 ) -> tuple[str | None, str | None]:
     """The kind of covariance, or the reason why there is none."""
     reasons = {
@@ -109,12 +126,15 @@ def _kind_of_errors(
         f"There are more than {MOST_MATRIX_PARAMETERS:,} parameters.": task.size
         > MOST_MATRIX_PARAMETERS,
         "The Hessian is singular to rounding.": result.root is None,
+        f"Cluster-robust errors, p-values and intervals need at least {FEWEST_CLUSTERS} clusters, "
+        f"not {clusters}. If the ids repeat across strata, make them unique.": clusters is not None
+        and clusters < FEWEST_CLUSTERS,
     }
     for reason, applies in reasons.items():
         if applies:
             return None, reason
     kind = choices.covariance
-    if "cluster" in task.dataset.inputs.vectors:
+    if clusters is not None:
         return "cluster" if kind in ("auto", "HC0") else f"cluster {kind}", None
     return ("model" if task.dataset.counted else "HC0") if kind == "auto" else kind, None
 
@@ -151,7 +171,9 @@ def _why_unconverged(
     return [note] * (exact.status == Outcome.SEPARATED)
 
 
-def _measures(task: Task, objective: Objective, result: Estimate, method: Method) -> Measures:
+def _measures(
+    task: Task, objective: Objective, result: Estimate, method: Method, clusters: int | None
+) -> Measures:
     dataset, complete = task.dataset, task.dataset.inputs.complete
     constant, saturated = trial_terms(dataset)
     loglik, null_loss = constant - result.loss, _null_loss(task)
@@ -180,7 +202,24 @@ def _measures(task: Task, objective: Objective, result: Estimate, method: Method
         df_residual=dataset.observations - count if true_likelihood else None,
         aic=2 * count - 2 * loglik if true_likelihood else None,
         bic=count * math.log(dataset.observations) - 2 * loglik if true_likelihood else None,
+        n_clusters=clusters,
+        dispersion=_dispersion(task, result, count) if true_likelihood else None,
     )
+
+
+def _dispersion(task: Task, result: Estimate, parameters: int) -> float | None:
+    """How many times the binomial's variance the counts show. Single trials cannot tell."""
+    dataset, rows = task.dataset, result.rows
+    if dataset.trials is None or dataset.multinomial or dataset.observations <= parameters:
+        return None
+    finished = result.status in (Outcome.CONVERGED, Outcome.SEPARATED)
+    if not finished or not processes.total(np.count_nonzero(dataset.trials > 1)):
+        return None
+    z = rows.map(sums.logits, task.family, result.theta.astype(rows.dtype)).astype(float)
+    p, q = probabilities(z), probabilities(-z)
+    squares = (dataset.y * q - (1 - dataset.y) * p) ** 2
+    pearson = dataset.weights * squares / np.maximum(p * q, 1e-200)  # separated rows give 0 / 0
+    return float(processes.total(pearson.sum())) / (dataset.observations - parameters)
 
 
 def _extent_of_separation(task: Task, result: Estimate) -> tuple[str, int]:

@@ -26,21 +26,27 @@ class Coefficients(NamedTuple):
     low: np.ndarray
     high: np.ndarray
     odds_ratio: np.ndarray
+    odds_ratio_low: np.ndarray
+    odds_ratio_high: np.ndarray
 
 
 def wald(
-    names: tuple[str, ...], estimate: np.ndarray, se: np.ndarray, level: float
+    names: tuple[str, ...], estimate: np.ndarray, se: np.ndarray, level: float, df: int | None
 ) -> Coefficients:
-    margin = normal_quantile(level) * se
+    """Tests and intervals from Student's t with `df`, or else from the normal distribution."""
+    margin = quantile(level, df) * se
     with np.errstate(all="ignore"):
-        z, odds_ratio = estimate / se, np.exp(estimate)
-    return Coefficients(
-        names, estimate, se, z, two_sided_p(z), estimate - margin, estimate + margin, odds_ratio
-    )
+        z, low, high = estimate / se, estimate - margin, estimate + margin
+        odds_ratios = np.exp([estimate, low, high])
+    return Coefficients(names, estimate, se, z, two_sided_p(z, df), low, high, *odds_ratios)
 
 
-def two_sided_p(z: np.ndarray) -> np.ndarray:
+def two_sided_p(z: np.ndarray, df: int | None) -> np.ndarray:
     """From the tail itself, so that 1e-191 does not round to zero."""
+    if df is not None:
+        from scipy.special import stdtr
+
+        return 2 * stdtr(df, -abs(z))
     return np.array([math.erfc(abs(value) / math.sqrt(2)) for value in z.flat]).reshape(z.shape)
 
 
@@ -48,6 +54,15 @@ def normal_quantile(level: float) -> float:
     if not 0 < level < 1:
         raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
     return -NormalDist().inv_cdf((1 - level) / 2)
+
+
+def quantile(level: float, df: int | None) -> float:
+    normal = normal_quantile(level)
+    if df is None:
+        return normal
+    from scipy.special import stdtrit
+
+    return -float(stdtrit(df, (1 - level) / 2))
 
 
 def uncentre(values: np.ndarray, centre: np.ndarray) -> np.ndarray:

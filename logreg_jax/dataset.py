@@ -195,7 +195,7 @@ def _class_shares(
     totals = shares.sum(axis=1)
     if (wrong := abs(totals - 1) > NEARLY_WHOLE).any():
         raise InputError(
-            f"Row {_row(inputs, wrong.argmax())} of y sums to {totals[wrong][0]:g}, not 1. Divide "
+            f"Row {row_number(inputs, wrong.argmax())} of y sums to {totals[wrong][0]:g}, not 1. Divide "
             "counts by their row's total, and pass the totals as weights."
         )
     if _are_shares(shares):
@@ -225,7 +225,7 @@ def weight_classes(
     return factors[1] * y / mixed, base * mixed
 
 
-def _row(inputs: Inputs, position: Any) -> int:
+def row_number(inputs: Inputs, position: Any) -> int:
     return int(position if inputs.table is None else inputs.table.row_numbers[position])
 
 
@@ -240,7 +240,9 @@ def _numbers(inputs: Inputs, role: str, least: float = -np.inf) -> np.ndarray:
     if not good.all():
         at = tuple(np.argwhere(~good)[0])
         kind = "negative" if np.isfinite(values[at]) else "NaN or infinite"
-        raise InputError(f"{role} has the {kind} value {values[at]} in row {_row(inputs, at[0])}.")
+        raise InputError(
+            f"{role} has the {kind} value {values[at]} in row {row_number(inputs, at[0])}."
+        )
     return values
 
 
@@ -250,7 +252,7 @@ def _successes(inputs: Inputs, trials: np.ndarray) -> np.ndarray:
     if bad.any():
         at = np.argmax(bad)
         raise InputError(
-            f"Row {_row(inputs, at)} has {successes[at]:g} successes in {trials[at]:g} trials. "
+            f"Row {row_number(inputs, at)} has {successes[at]:g} successes in {trials[at]:g} trials. "
             "Both must be whole numbers, with no more successes than trials. For proportions, "
             "pass the trials as weights."
         )

@@ -78,6 +78,13 @@ def number(value: Any, decimals: int = 4) -> str:
     return f"{value:.{decimals}f}" if readable else f"{value:.2e}"
 
 
+def significant(value: float) -> str:
+    """Four decimals, or as many more as show three significant digits."""
+    if value == 0 or not 1e-4 <= abs(value) < 1e6:
+        return f"{value:.2e}" if math.isfinite(value) and value else number(value)
+    return number(value, max(4, 2 - math.floor(math.log10(abs(value)))))
+
+
 def p_value(p: float) -> str:
     if p == 0:
         return "<1e-300"

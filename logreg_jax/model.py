@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from logreg_jax.coefficients import INTERCEPT, Coefficients, normal_quantile, uncentre, wald
-from logreg_jax.errors import InputError
+from logreg_jax.coefficients import INTERCEPT, Coefficients, quantile, uncentre, wald
+from logreg_jax.dependences import Dependences
+from logreg_jax.errors import InputError, listing
 from logreg_jax.inputs import Recipe
 from logreg_jax.labels import class_index
 from logreg_jax.matrices import is_sparse
@@ -41,8 +42,9 @@ class Model:
     """The result of `fit`. Shapes use d columns, k classes and P = d + 1, or (d + 1)·k, parameters.
 
     The prediction methods take an array (n, d) or a table with the fitted columns, and these
-    keywords: `offset`; `unseen`, for levels new to the model ("error", "empty" or "reference");
-    and `options`, a `ReadOptions`. An incomplete row gives NaN, or None from `predict`.
+    keywords: `offset`; `unseen` ("error", "empty" or "reference"), for new levels and other rows
+    that the training data cannot determine; and `options`, a `ReadOptions`.
+    An incomplete row gives NaN, or None from `predict`.
     """
 
     names: tuple[str, ...]
@@ -62,6 +64,7 @@ class Model:
     notes: tuple[str, ...] = ()
     threshold: float = 0.5
     history: History | None = None
+    dependences: Dependences | None = None  # among the columns, if some are aliased
 
     def __post_init__(self) -> None:
         if not 0 <= self.threshold <= 1:
@@ -85,6 +88,15 @@ class Model:
     @property
     def multinomial(self) -> bool:
         return len(self.theta) > len(self.names) + 1
+
+    @property
+    def formula(self) -> str | None:
+        """The formula's text; None for a model of arrays."""
+        design, response = self.recipe.design, self.recipe.response
+        if self.recipe.formula is not None or design is None:
+            return self.recipe.formula
+        terms = [*design.spans] if self.method.intercept else ["0", *design.spans]
+        return f"{'y' if response is None else response.text} ~ {' + '.join(terms) or 1}"
 
     @property
     def positive(self) -> Label | None:
@@ -151,7 +163,13 @@ class Model:
         """Estimates, standard errors, z, p, Wald intervals and odds ratios, as arrays."""
         kept = slice(not self.method.intercept, None)
         names = (INTERCEPT, *self.names)[kept]
-        return wald(names, self._estimates[kept].copy(), self._errors[kept].copy(), level)
+        return wald(
+            names,
+            self._estimates[kept].copy(),
+            self._errors[kept].copy(),
+            level,
+            self.measures.df_tests,
+        )
 
     def summary(self, level: float = 0.95) -> "Summary":
         """The coefficient table and the facts of the fit, for a terminal or a notebook."""
@@ -229,6 +247,12 @@ class Model:
             if rows.offset.shape != z.shape:
                 raise InputError(f"offset has shape {rows.offset.shape}, but the logits {z.shape}.")
             z += rows.offset
+        if self.dependences is not None and rows.unseen != "reference":
+            undetermined = self.dependences.broken_by(rows.X, self.centre)
+            if rows.unseen == "error" and undetermined.any():
+                at = int(undetermined.argmax())
+                raise self.undetermined(at if rows.numbers is None else rows.numbers[at])
+            z[undetermined] = np.nan
         if self.direction is None:
             return z
         lean = self._linear(rows.X, self.direction)
@@ -249,7 +273,7 @@ class Model:
         z = self.logits_of(rows)
         se = np.sqrt(np.maximum(over_rows(rows.X, self.centre, variance), 0))
         se[~np.isfinite(z)] = np.nan
-        p, margin = probabilities(z), normal_quantile(level) * se
+        p, margin = probabilities(z), quantile(level, self.measures.df_tests) * se
         return Interval(
             p,
             p * probabilities(-z) * se,
@@ -257,6 +281,14 @@ class Model:
             probabilities(z + margin),
             z,
             se,
+        )
+
+    def undetermined(self, row: int) -> InputError:
+        return InputError(
+            f"The training data cannot determine the prediction for row {row}. In training, "
+            f"{listing(self.aliased)} never varied, or only with other columns, and this row is "
+            "unlike that. Refit without such terms or with l2; or predict with unseen (--unseen) "
+            "as 'empty', or as 'reference' to take their coefficients as zero."
         )
 
     def _linear(self, X: Any, parameters: np.ndarray) -> np.ndarray:

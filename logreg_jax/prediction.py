@@ -24,6 +24,8 @@ class NewRows(NamedTuple):
     offset: np.ndarray | None
     complete: np.ndarray | None = None  # which rows those are, if some may be missing
     batch: Batch | None = None  # the raw cells, ending with those of the `extra` columns
+    unseen: str = "reference"  # the policy for rows that the training data cannot determine
+    numbers: range | np.ndarray | None = None  # what messages call each row of X
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """One entry for every row, with NaN for the incomplete."""
@@ -62,7 +64,7 @@ def new_rows(
         raise InputError(f"X has {X.shape[1]} columns, but the model has {len(names)}.")
     if isinstance(offset, str):
         raise InputError(f"The model's offset is the column {offset!r}. Pass offset as an array.")
-    return iter([NewRows(X, _offset_rows(offset, 0, X.shape[0], last=True))])
+    return iter([NewRows(X, _offset_rows(offset, 0, X.shape[0], last=True), unseen=unseen)])
 
 
 def _plain_design(names: tuple[str, ...], source: Source, by_position: bool) -> Design:
@@ -102,7 +104,7 @@ def _from_table(
             table = table[np.flatnonzero(complete)]
             shift = None if shift is None else shift[complete]
         X = design.matrix(table, unseen_as_reference=unseen == "reference")
-        yield NewRows(X, shift, complete, batch)
+        yield NewRows(X, shift, complete, batch, unseen, table.row_numbers)
     if not named:
         _offset_rows(offset, start, 0, last=True)
 

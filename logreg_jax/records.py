@@ -57,3 +57,8 @@ class Measures:
     bic: float | None
     n_clusters: int | None = None
     dispersion: float | None = None  # of rows with several trials: Pearson's χ² / df_residual
+
+    @property
+    def df_tests(self) -> int | None:
+        """The degrees of freedom of clustered tests and intervals, which use Student's t."""
+        return None if self.n_clusters is None else self.n_clusters - 1

@@ -27,8 +27,7 @@ EXPLANATIONS = {
     "converged": "The optimum was reached.",
     "separated": (
         "Some rows are predicted perfectly, so the likelihood has no finite maximum. For finite "
-        "estimates use firth=True (--firth) or an l2 penalty, merge rare levels, or drop the "
-        "separating columns."
+        "estimates use an l2 penalty, merge rare levels, or drop the separating columns."
     ),
     "possibly_separated": (
         "The optimum could not be proved finite, and some coefficients may be growing without "

@@ -1,12 +1,13 @@
 """The model file: versioned JSON with all that prediction needs, and no rows."""
 
 import json
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from logreg_jax.dependences import Dependences
 from logreg_jax.display import strict
 from logreg_jax.errors import InputError
 from logreg_jax.inputs import Recipe
@@ -16,8 +17,9 @@ from logreg_jax.records import History, Measures, Method
 from logreg_jax.schema import build
 from logreg_jax.status import EXPLANATIONS
 from logreg_jax.tables.table import Label
+from logreg_jax.weights import WEIGHT_TYPES
 
-FORMAT, VERSION = "logreg_jax model", 1
+FORMAT, VERSION = "logreg_jax model", 2
 LIMITS = {"+inf": np.inf, "-inf": -np.inf, "undetermined": np.nan}
 
 
@@ -42,6 +44,8 @@ class Stored:
     measures: Measures
     notes: tuple[str, ...]
     history: dict[str, tuple[float | None, ...]] | None
+    null_space: Any = None
+    slack: tuple[float, ...] | None = None
 
 
 def save(model: Model, path: PathArgument) -> None:
@@ -60,6 +64,8 @@ def save(model: Model, path: PathArgument) -> None:
         "limits": {name: np.flatnonzero(match) for name, match in matches.items()},
         "history": history and {"cost": history.cost, "gradient_norm": history.gradient_norm},
     }
+    if model.dependences is not None:
+        document |= model.dependences._asdict()
     lines = (f" {json.dumps(key)}: {json.dumps(strict(value))}" for key, value in document.items())
     with atomically(path) as file:
         file.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
@@ -101,7 +107,8 @@ def _model(stored: Stored) -> Model:
         )
         return values
 
-    _check(stored.version == VERSION, "the version is unknown")
+    _check(stored.version in (1, VERSION), "the version is unknown")
+    _check(stored.method.weight_type in (None, *WEIGHT_TYPES), "the kind of weights is unknown")
     _check(stored.status in EXPLANATIONS, "the status is unknown")
     _check(len(set(stored.classes)) == len(stored.classes) >= 2, "it needs two distinct classes")
     _check(
@@ -115,6 +122,13 @@ def _model(stored: Stored) -> Model:
     limits = np.zeros(size)
     for name, some in stored.limits.items():
         limits[list(some)] = LIMITS[name]
+    method, dependences = stored.method, None
+    if stored.version == 1 and "weights" in stored.recipe.roles and stored.measures.aic is not None:
+        method = replace(method, weight_type="frequency")  # as all whole weights were
+    _check((stored.null_space is None) == (stored.slack is None), "null_space and slack disagree")
+    if stored.slack is not None:
+        count = len(stored.slack)
+        dependences = Dependences(array("null_space", p, count), array("slack", count))
     return Model(
         names=stored.names,
         classes=stored.classes,
@@ -126,11 +140,12 @@ def _model(stored: Stored) -> Model:
         limits=limits,
         direction=array("direction", size),
         recipe=stored.recipe,
-        method=stored.method,
+        method=method,
         measures=stored.measures,
         notes=stored.notes,
         threshold=stored.threshold,
         history=_history(stored.history),
+        dependences=dependences,
     )
 
 

@@ -98,7 +98,9 @@ def fit(
         if out and model.status != "diverged":
             model.save(out)
         show(as_json, model, **extras)
-    if model.status not in ANSWERED:
+    cut_short = model.method.steps == model_options.max_steps
+    trained = solving.batch_size is not None and model.status == "max_steps" and not cut_short
+    if model.status not in ANSWERED and not trained:
         note(f"logreg: the fit ended as {model.status!r}. {EXPLANATIONS[model.status]}")
         raise Exit(NOT_CONVERGED)
 

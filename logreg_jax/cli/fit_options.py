@@ -12,10 +12,11 @@ from logreg_jax.errors import InputError
 @dataclass(frozen=True)
 class ModelOptions:
     positive: Annotated[
-        str | None, Option(help="The event; by default the last label in sort order.")
+        str | None, Option(help="The event; by default the last declared or sorted label.")
     ] = None
-    weights: Annotated[
-        str | None, Option(help="A column of weights. Whole numbers are frequencies.")
+    weights: Annotated[str | None, Option(help="A column of weights.")] = None
+    weight_type: Annotated[
+        str | None, Option(help="frequency or sampling; by default judged from the weights.")
     ] = None
     class_weight: Annotated[
         list[str] | None, Option(help="'balanced', or CLASS=WEIGHT. Repeatable.")
@@ -30,8 +31,9 @@ class ModelOptions:
         list[str] | None, Option(help="TERM=FACTOR scales one penalty. Repeatable.")
     ] = None
     standardize: Annotated[
-        bool, flag("standardize", "Penalise as if columns had unit variance.")
-    ] = False
+        bool | None,
+        Option(help="Penalise as if columns had unit variance. On for an automatic grid."),
+    ] = None
     tol: Annotated[
         float | None, Option(help="The remaining step at which to stop, in standard errors.")
     ] = None

@@ -50,7 +50,9 @@ class EffectCurves:
         else:
             X = self._design.matrix(Table(columns, len(same), range(len(same))))
         return NewRows(
-            X, None if self._offset is None else np.repeat([self._offset], len(same), axis=0)
+            X,
+            None if self._offset is None else np.repeat([self._offset], len(same), axis=0),
+            unseen="empty",
         )
 
     def strongest(self, count: int) -> list[str]:
@@ -62,7 +64,11 @@ class EffectCurves:
             p = probabilities(
                 self._model.logits_of(self._rows(name, _grid(self.columns[name], 5, 0.05)))
             )
-            return float(np.ptp(p, axis=0).max())
+            return (
+                float((np.fmax.reduce(p) - np.fmin.reduce(p)).max())
+                if np.isfinite(p).any()
+                else 0.0
+            )
 
         chosen = sorted(list(self.columns)[:500], key=swing, reverse=True)[:count]
         return [name for name in self.columns if name in chosen]

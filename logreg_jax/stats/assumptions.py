@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import chdtrc
 
 from logreg_jax import processes
 from logreg_jax.core import sums
+from logreg_jax.dataset import class_totals
 from logreg_jax.display import Results, Shown, Summary, strict
 from logreg_jax.errors import listing
 from logreg_jax.model import Model
@@ -19,7 +21,7 @@ from logreg_jax.tables.sources import Source, is_table
 HIGH_VIF = 5.0
 FEW_EVENTS_PER_PARAMETER = 10.0
 SERIAL_Z = 3.29  # one false alarm in a thousand
-LINEARITY_LEVEL = 0.01
+LINEARITY_LEVEL = DISPERSION_LEVEL = 0.01
 ID_NAME = re.compile(r"(?i:(.*[ _.])?id)|.*[a-z]I[dD]")
 
 
@@ -127,12 +129,32 @@ def _independence(fit: Revisit, id_name: str) -> Check:
                 f"{repeated:,} rows share their {id_name} with another row, so the standard errors "
                 f"are probably too small. Use cluster-robust errors: --cluster {id_name}.",
             )
-    return _serial_correlation(fit)
+    spread, serial = _overdispersion(fit.model), _serial_correlation(fit)
+    return serial if spread is None or (spread.ok and serial.ok is False) else spread
+
+
+def _overdispersion(model: Model) -> Check | None:
+    """Pearson's test, for rows of several trials."""
+    dispersion, df = model.measures.dispersion, model.measures.df_residual
+    if dispersion is None or df is None:
+        return None
+    p = float(chdtrc(df, dispersion * df))
+    facts = f"The counts have a dispersion of {dispersion:.2f} (p = {p:.2g})"
+    if p >= DISPERSION_LEVEL:
+        return Check(True, dispersion, f"{facts}, which independent trials explain.")
+    if model.method.covariance not in (None, "model"):
+        return Check(True, dispersion, f"{facts}, which the sandwich errors allow for.")
+    return Check(
+        False,
+        dispersion,
+        f"{facts}, so a row's trials are not independent, or a term is missing. The standard "
+        f"errors are about {dispersion**0.5:.1f} times too small: use the covariance HC3.",
+    )
 
 
 def _serial_correlation(fit: Revisit) -> Check:
     dataset, rows = fit.task.dataset, fit.estimate.rows
-    in_order = np.count_nonzero(np.diff(dataset.y)) <= 1
+    in_order = np.count_nonzero(np.diff(dataset.y, axis=0)) <= 1
     counts = dataset.repeats is not None and dataset.repeats.max() > 1
     if in_order or counts or fit.model.multinomial:
         why = "are sorted by the outcome" if in_order else "are counts, or have several classes"
@@ -142,7 +164,9 @@ def _serial_correlation(fit: Revisit) -> Check:
     theta = fit.estimate.theta.astype(rows.dtype)
     residuals = rows.map(sums.slopes, fit.task.family, theta).astype(float)
     variances = rows.map(sums.curvatures, fit.task.family, theta).astype(float)
-    if not dataset.counted and dataset.weights is not None:
+    if dataset.y.dtype.kind == "f" and dataset.trials is None:  # shares have no known variance
+        variances = residuals**2
+    elif not dataset.counted and dataset.weights is not None:
         trials = 1 if dataset.trials is None else np.maximum(dataset.trials, 1)
         variances *= dataset.weights / trials
     spread = float(variances[1:] @ variances[:-1]) ** 0.5
@@ -206,8 +230,9 @@ def _linearity(bends: dict[str, Bend], binary: bool) -> Check:
 def _sample_size(fit: Revisit) -> Check:
     dataset, k = fit.task.dataset, fit.task.family.outputs
     totals = dataset.class_totals / (np.array(dataset.class_weight) if dataset.class_weight else 1)
-    if not dataset.counted and dataset.class_weight is None:
-        totals = np.bincount(np.rint(dataset.y).astype(int))
+    if dataset.weight_type == "sampling":
+        seen = dataset.repeats if dataset.trials is None else dataset.trials
+        totals = class_totals(dataset.y, seen, len(totals))
     estimated = (fit.objective.free & ~fit.estimate.aliased).reshape(-1, k)[1:].any(axis=1)
     count = max(int(estimated.sum()), 1)
     figure = float(totals.min() / count)

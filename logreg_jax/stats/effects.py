@@ -11,16 +11,18 @@ from logreg_jax.coefficients import wald
 from logreg_jax.core import sums
 from logreg_jax.display import Results, number, p_value
 from logreg_jax.errors import unknown
-from logreg_jax.matrices import dense_rows, is_sparse
+from logreg_jax.matrices import dense_rows
 from logreg_jax.model import ON_THE_BOUNDARY, Model, probabilities
 from logreg_jax.stats.rereading import reread
 from logreg_jax.stats.revisiting import require_binary
-from logreg_jax.tables.design import Design
-from logreg_jax.tables.expressions import factor_as_numbers
-from logreg_jax.tables.table import Factor, Table
+from logreg_jax.tables.design import Design, Part
+from logreg_jax.tables.expressions import Expression, factor_as_numbers
+from logreg_jax.tables.table import Column, Factor, Label, Table
 from logreg_jax.task import Task, computing
 
 COMPLEX_STEP = 1e-30
+UNDETERMINED = "the data cannot determine it"
+INFINITE = "its coefficient is not finite"
 
 
 class Effect(NamedTuple):
@@ -30,10 +32,26 @@ class Effect(NamedTuple):
     p: float
     low: float
     high: float
+    kind: str  # "derivative" or "contrast"
+    reason: str | None  # why there is no number
 
     def cells(self) -> list[str]:
-        effect, se, _, _, low, high = (f"{value:#.4g}".replace("nan", "") for value in self)
-        return [effect, se, number(self.z, 2), p_value(self.p), low, high]
+        effect, se, _, _, low, high = (f"{value:#.4g}".replace("nan", "") for value in self[:6])
+        z, p = number(self.z, 2), p_value(self.p)
+        return [effect, se, z, p, low, high, self.kind, self.reason or ""]
+
+
+class _Mean(NamedTuple):
+    """An average over the rows, with its gradient with respect to θ."""
+
+    value: float
+    gradient: np.ndarray
+    kind: str
+    reason: str | None
+
+    def less(self, other: "_Mean") -> "_Mean":
+        reason = self.reason or other.reason
+        return _Mean(self.value - other.value, self.gradient - other.gradient, self.kind, reason)
 
 
 def marginal_effects(
@@ -42,19 +60,21 @@ def marginal_effects(
     y: Any = None,
     *,
     by: str = "variable",
-    discrete: bool = False,
+    discrete: bool | None = None,
     level: float = 0.95,
     **keywords: Any,
 ) -> Results[Effect]:
     """The mean change in probability over the rows, per unit of each variable, by name.
 
     A variable acts through all its terms, so x with x² is one effect, and a factor gives each level
-    against its first. `by="column"` treats each column of the design as a variable of its own.
-    `discrete` takes a variable of zeros and ones from 0 to 1, in place of its derivative.
+    against its first. A step such as I(x > 3) gives its own contrast. `by="column"` treats each
+    column of the design as a variable of its own. `discrete` takes a variable of zeros and ones
+    from 0 to 1, in place of its derivative; by default it does unless `by="column"`.
     """
     require_binary(model, "Marginal effects")
     if by not in ("variable", "column"):
         raise unknown("value of by", by, ("variable", "column"))
+    discrete = by == "variable" if discrete is None else discrete
     with computing() as dtype:
         processes.require_alone("Marginal effects")
         dataset = reread(model, data, y, keywords, as_fitted=False)
@@ -66,23 +86,19 @@ def marginal_effects(
             found = {}
             for name in design.variables:
                 found |= average.of_variable(design, table, name, discrete)
-    effects, slopes = (
-        (np.array(part) for part in zip(*found.values(), strict=True))
-        if found
-        else np.zeros((2, 0))
-    )
-    covariance, errors = model.centred_covariance, np.full(len(found), np.nan)
-    if covariance is not None and found:
-        errors = np.sqrt(((slopes @ covariance) * slopes).sum(axis=1)) + 0 * effects
-    rows = np.column_stack(wald(tuple(found), effects, errors, level)[1:7]).tolist()
-    return Results(
-        "Average marginal effects", {n: Effect(*row) for n, row in zip(found, rows, strict=True)}
-    )
+    effects = {name: _inferred(model, mean, level) for name, mean in found.items()}
+    return Results("Average marginal effects", effects)
+
+
+def _inferred(model: Model, mean: _Mean, level: float) -> Effect:
+    value, se = np.nan if mean.reason else mean.value, np.nan
+    if model.centred_covariance is not None and not mean.reason:
+        se = np.sqrt(mean.gradient @ model.centred_covariance @ mean.gradient)
+    table = wald((), np.array([value]), np.array([se]), level, model.measures.df_tests)
+    return Effect._make([*np.concatenate(table[1:7]).tolist(), mean.kind, mean.reason])
 
 
 class _Average:
-    """Each method gives an effect and its gradient with respect to θ."""
-
     def __init__(self, model: Model, task: Task) -> None:
         self._model, self._rows, self._X = model, task.rows, task.dataset.X
         weights = task.dataset.weights
@@ -98,6 +114,9 @@ class _Average:
             self._lean = plain.map(
                 sums.logits, task.family, model.direction.astype(task.rows.dtype)
             )
+        self._unseen = np.zeros(task.rows.n, bool)
+        if model.dependences is not None:
+            self._unseen = model.dependences.broken_by(self._X, model.centre)
         p, q = self._probabilities([], np.zeros((task.rows.n, 0)))
         self._slope = self._shares * p * q
         self._bend = self._slope * (q - p)
@@ -116,25 +135,39 @@ class _Average:
     def _bend_sums(self) -> np.ndarray:
         return self._column_sums(self._bend)
 
-    def of_column(self, j: int, discrete: bool) -> tuple[float, np.ndarray]:
-        if discrete and np.isin(values := dense_rows(self._X, (slice(None), [j])), (0, 1)).all():
-            high, low = (self._at([j], level - values) for level in (1.0, 0.0))
-            return high[0] - low[0], high[1] - low[1]
-        coef = self._model.theta[j + 1]
+    def _doubt(self, columns: list[int], change: Any) -> str | None:
+        """Whether some row, once changed, is of a kind that training never showed."""
+        if (dependences := self._model.dependences) is None:
+            return None
+        unseen = self._unseen | dependences.broken_by_adding(change, columns)
+        return UNDETERMINED if self._shares[unseen].any() else None
+
+    def of_column(self, j: int, discrete: bool) -> _Mean:
+        model = self._model
+        if discrete or model.dependences is not None:
+            values = dense_rows(self._X, (slice(None), [j])).astype(float)
+            if discrete and _is_indicator(values):
+                return self._at([j], 1 - values).less(self._at([j], -values))
+            reason = self._doubt([j], np.full_like(values, _typical_change(values)))
+        else:
+            reason = None
+        if not np.isfinite(model.coef[j]):
+            reason = UNDETERMINED if model.is_aliased[j + 1] else INFINITE
+        coef = model.theta[j + 1]
         gradient = coef * self._bend_sums
         gradient[j + 1] += self._slope.sum()
-        return coef * self._slope.sum() if np.isfinite(self._model.coef[j]) else np.nan, gradient
+        return _Mean(coef * self._slope.sum(), gradient, "derivative", reason)
 
-    def _at(self, columns: Any, change: Any) -> tuple[float, np.ndarray]:
+    def _at(self, columns: list[int], change: Any) -> _Mean:
         """The mean probability once `change` is added to some columns."""
         p, q = self._probabilities(columns, change)
         gradient = self._column_sums(self._shares * p * q)
         gradient[1:][columns] += change.T @ (self._shares * p * q)
-        return float(self._shares @ p), gradient
+        return _Mean(float(self._shares @ p), gradient, "contrast", self._doubt(columns, change))
 
     def of_variable(
         self, design: Design, table: Table, name: str, discrete: bool
-    ) -> dict[str, Any]:
+    ) -> dict[str, _Mean]:
         using = [any(name in part.expression.columns for part in term) for term in design.terms]
         terms = Design(tuple(term for term, used in zip(design.terms, using, strict=True) if used))
         columns = [
@@ -142,28 +175,88 @@ class _Average:
         ]
         if terms.is_plain:
             return {name: self.of_column(columns[0], discrete)}
+        column, levels = table.columns[name], design.variables[name]
+        if levels is None and isinstance(column, Factor) and name in design.text_columns:
+            levels = tuple(sorted(column.levels, key=str))
+        if levels is not None:
+            return self._contrasts(terms, columns, table, name, levels)
+        column = factor_as_numbers(column, name) if isinstance(column, Factor) else column
+        if discrete and _is_indicator(column):
+            return self._contrasts(terms, columns, table, name, None)
+        table = _with(table, name, column)
+        steps = {part.expression: part for part in terms.parts if _is_step(part, table, name)}
+        found = {}
+        if any(name in p.expression.columns and p.expression not in steps for p in terms.parts):
+            found[name] = self._derivative(terms, columns, table, name, column)
+        for part in steps.values():
+            text = part.expression.text
+            stepped = _with(table, text, part.column(table))
+            found |= self._contrasts(_as_column(terms, part), columns, stepped, text, part.levels)
+        return found
 
-        def built(column: Any) -> Any:
-            return terms.matrix(replace(table, columns=table.columns | {name: column}))
+    def _contrasts(
+        self,
+        terms: Design,
+        columns: list[int],
+        table: Table,
+        name: str,
+        levels: tuple[Label, ...] | None,
+    ) -> dict[str, _Mean]:
+        """Of each level against the first, or with no levels, of 1 against 0."""
+        same, observed = np.zeros(table.n, np.int32), terms.matrix(table)
+        settings = [Factor(same, (v,)) for v in levels] if levels else [same + 0.0, same + 1.0]
+        first, *others = (
+            self._at(columns, terms.matrix(_with(table, name, value)) - observed)
+            for value in settings
+        )
+        names = [f"{name}[T.{level}]" for level in levels[1:]] if levels else [name]
+        return {own: mean.less(first) for own, mean in zip(names, others, strict=True)}
 
-        column: Any = table.columns[name]
-        levels = design.variables[name]
-        if levels is None and isinstance(column, Factor):
-            levels = tuple(sorted(column.levels, key=str)) if name in design.text_columns else None
-            column = column if levels else factor_as_numbers(column, name)
-        if levels is not None or (discrete and np.isin(column, (0, 1)).all()):
-            same, observed = np.zeros(table.n, np.int32), terms.matrix(table)
-            settings = [Factor(same, (v,)) for v in levels] if levels else [same + 0.0, same + 1.0]
-            first, *others = (self._at(columns, built(value) - observed) for value in settings)
-            names = [f"{name}[T.{level}]" for level in levels[1:]] if levels else [name]
-            return {
-                n: (at[0] - first[0], at[1] - first[1]) for n, at in zip(names, others, strict=True)
-            }
-        rates = built(column + COMPLEX_STEP * 1j).imag / COMPLEX_STEP
+    def _derivative(
+        self, terms: Design, columns: list[int], table: Table, name: str, values: np.ndarray
+    ) -> _Mean:
+        rates, finer = (
+            terms.matrix(_with(table, name, values + step * 1j)).imag / step
+            for step in (COMPLEX_STEP, COMPLEX_STEP**3)
+        )
         change = rates @ self._model.theta[1:][columns]
         gradient = self._column_sums(self._bend * change)
         gradient[1:][columns] += rates.T @ self._slope
-        moved = abs(rates).sum(axis=0) > 0 if is_sparse(rates) else rates.any(axis=0)
-        # A variable that enters only through steps, such as I(x > 3), has no derivative to average.
-        defined = moved.any() and not self._model.limits[1:][columns][moved].any()
-        return {name: (float(self._slope @ change) if defined else np.nan, gradient)}
+        sizes = abs(rates).T @ self._shares
+        reason = self._doubt(columns, rates * _typical_change(values))
+        if self._model.limits[1:][columns][sizes > 0].any():
+            reason = INFINITE
+        if (abs(finer).T @ self._shares > 2 * sizes).any():  # as sqrt(x) at 0
+            reason = "the slope is infinite in some rows"
+        return _Mean(float(self._slope @ change), gradient, "derivative", reason)
+
+
+def _with(table: Table, name: str, column: Column) -> Table:
+    return replace(table, columns=table.columns | {name: column})
+
+
+def _is_indicator(values: np.ndarray) -> bool:
+    return bool(((values == 0) | (values == 1)).all())
+
+
+def _typical_change(values: np.ndarray) -> float:
+    return float(np.ptp(values) or abs(values).max() or 1)
+
+
+def _is_step(part: Part, table: Table, name: str) -> bool:
+    """Whether a part sorts a numeric variable into groups, and so has no slope in it."""
+    if name not in part.expression.columns:
+        return False
+    nudged = _with(table, name, np.asarray(table.columns[name]) + COMPLEX_STEP * 1j)
+    return part.levels is not None or _is_indicator(part.column(nudged))
+
+
+def _as_column(terms: Design, step: Part) -> Design:
+    """The terms, reading one computed part from the column that its text names."""
+
+    def stored(part: Part) -> Part:
+        if part.expression != step.expression:
+            return part
+        return replace(part, expression=Expression(part.expression.text), constants=())
+
+    return Design(tuple(tuple(map(stored, term)) for term in terms.terms))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from logreg_jax.dataset import Dataset, row_number
 from logreg_jax.display import Shown, Summary, number, strict
 from logreg_jax.errors import InputError, unknown
 from logreg_jax.matrices import reject_non_finite
@@ -51,6 +52,7 @@ class Evaluation(Shown):
     confusion: np.ndarray  # (k, k) weights: actual class by predicted class
     curves: dict[Label, Curve]  # for the event, or for every class
     calibration: dict[Label, Calibration]
+    cost: float | None = None  # of all the errors, if their costs were given
 
     def to_dict(self) -> dict[str, Any]:
         calibration = {label: bins._asdict() for label, bins in self.calibration.items()}
@@ -73,6 +75,8 @@ class Evaluation(Shown):
             f"{title:<18}{number(getattr(self, name)) or 'undefined'}"
             for name, title in SCORES.items()
         ]
+        if self.cost is not None:
+            scores.append(f"{'Cost':<18}{self.cost:,.10g}")
         return Summary(
             [heading], ["", *(f"predicted {label}" for label in self.classes)], rows, scores
         )
@@ -96,9 +100,7 @@ def evaluate(
     if model.multinomial and (threshold, costs) != (None, None):
         raise InputError("A multinomial model predicts its likeliest class, with no threshold.")
     dataset = reread(model, data, y, keywords, as_fitted=False)
-    z = model.logits_of(NewRows(dataset.X, dataset.offset))
-    if np.isnan(z).any():
-        reject_non_finite(dataset.X, model.names)
+    z = _logits(model, dataset)
     rows, k = Outcomes.of(z, dataset.y, dataset.weights), len(model.classes)
     if len(rows.y) == 0:
         raise InputError("No rows have a positive weight.")
@@ -135,7 +137,23 @@ def evaluate(
         confusion=confusion,
         curves=curves,
         calibration=calibration,
+        cost=None
+        if costs is None
+        else float(costs[0] * confusion[0, 1] + costs[1] * confusion[1, 0]),
     )
+
+
+def _logits(model: Model, dataset: Dataset) -> np.ndarray:
+    z = model.logits_of(NewRows(dataset.X, dataset.offset))
+    if np.isnan(z).any():
+        reject_non_finite(dataset.X, model.names)
+    if model.dependences is not None:
+        undetermined = model.dependences.broken_by(dataset.X, model.centre)
+        if dataset.weights is not None:
+            undetermined &= dataset.weights > 0
+        if undetermined.any():
+            raise model.undetermined(row_number(dataset.inputs, undetermined.argmax()))
+    return z
 
 
 def _mean(values: Any) -> float:
@@ -153,7 +171,9 @@ def _threshold(
                 "Give either a threshold or two positive costs: of a false positive and a "
                 "false negative."
             )
-        return costs[0] / (costs[0] + costs[1])
+        # Class weights multiplied the model's odds by their ratio.
+        non_event, event = model.method.class_weight or (1.0, 1.0)
+        return costs[0] * event / (costs[0] * event + costs[1] * non_event)
     if not isinstance(wanted, str):
         return model.threshold if wanted is None else model.with_threshold(wanted).threshold
     if wanted not in TUNINGS:

@@ -40,7 +40,7 @@ def influence(model: Model, data: Any, y: Any = None, **keywords: Any) -> Influe
     p, q = probabilities(z), probabilities(-z)
     residual = share * q - (1 - share) * p
     loss = np.log1p(np.exp(-abs(z))) + np.where(z >= 0, 1 - share, -share) * z
-    if dataset.trials is not None:
+    if dataset.y.dtype.kind == "f":
         loss = np.maximum(loss - entr(share) - entr(1 - share), 0)
     with np.errstate(all="ignore"):  # separated rows have no variance, and no residual either
         pearson = np.where(residual == 0, 0, residual * np.sqrt(size / (p * q)))

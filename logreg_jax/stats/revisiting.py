@@ -102,13 +102,18 @@ def require_likelihood(model: Model, purpose: str) -> None:
         raise InputError(f"{purpose} need a finished fit, but its status is {model.status!r}.")
     if model.aic is None:
         raise InputError(
-            f"{purpose} need a true likelihood. A penalty, fractional weights or class weights "
-            "rule that out."
+            f"{purpose} need a true likelihood. A penalty, sampling weights, class weights and "
+            "proportions that are not counts rule that out."
         )
     if "cluster" in model.recipe.roles:
         raise InputError(
             f"{purpose} take the rows to be independent, which clustered rows are not. Use the "
             "summary's cluster-robust tests and intervals, or a bootstrap of the clusters."
+        )
+    if model.method.covariance not in (None, "model"):
+        raise InputError(
+            f"{purpose} trust the likelihood, and would ignore the {model.method.covariance} "
+            "errors of this fit. Use the summary's robust tests and intervals, or a bootstrap."
         )
 
 
