@@ -195,8 +195,8 @@ def _class_shares(
     totals = shares.sum(axis=1)
     if (wrong := abs(totals - 1) > NEARLY_WHOLE).any():
         raise InputError(
-            f"Row {row_number(inputs, wrong.argmax())} of y sums to {totals[wrong][0]:g}, not 1. Divide "
-            "counts by their row's total, and pass the totals as weights."
+            f"Row {row_number(inputs, wrong.argmax())} of y sums to {totals[wrong][0]:g}, not 1. "
+            "Divide counts by their row's total, and pass the totals as weights."
         )
     if _are_shares(shares):
         return classes, shares / totals[:, None]
@@ -252,9 +252,9 @@ def _successes(inputs: Inputs, trials: np.ndarray) -> np.ndarray:
     if bad.any():
         at = np.argmax(bad)
         raise InputError(
-            f"Row {row_number(inputs, at)} has {successes[at]:g} successes in {trials[at]:g} trials. "
-            "Both must be whole numbers, with no more successes than trials. For proportions, "
-            "pass the trials as weights."
+            f"Row {row_number(inputs, at)} has {successes[at]:g} successes in {trials[at]:g} "
+            "trials. Both must be whole numbers, with no more successes than trials. For "
+            "proportions, pass the trials as weights."
         )
     return np.rint(successes)
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 import logreg_jax as lr
-from tests.support import ROOT, close, simulate_classes
+from tests.support import ROOT, T_X, T_Y, close, simulate_classes
 
 VERSION_1 = ROOT / "tests" / "fixtures" / "model_v1.json"
 ROW = {"balance": [1500.0], "income_k": [40.0], "student": ["Yes"]}
@@ -22,6 +22,14 @@ def test_a_version_1_file_opens():
     close(
         model.predict_proba(ROW), [expit(-10.869 + 0.0057365 * 1500 + 0.003033 * 40 - 0.6468)], 1e-4
     )
+
+
+def test_a_version_1_file_keeps_its_own_conventions():
+    model = lr.load(VERSION_1.with_name("aliased_v1.json"))
+    assert model.formula == "y ~ x + twice"
+    close(model.log_odds({"x": [1], "twice": [7]}), [-3.0451759 + 0.6767058], 1e-6)
+    rows = {"x": T_X[:, 0], "twice": 2 * T_X[:, 0], "y": T_Y, "w": np.full(10, 100)}
+    close(100 * lr.influence(model, rows).leverage.sum(), 2)  # the weights are still copies
 
 
 def test_a_loaded_model_predicts_bit_for_bit(default, tmp_path):
@@ -55,7 +63,7 @@ def test_a_loaded_model_predicts_bit_for_bit(default, tmp_path):
     [
         (lambda text: text[:300], "not JSON"),
         (lambda text: '{"a": 1}', "not a logreg_jax model"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "newer"),
+        (lambda text: text.replace('"version": 1', '"version": 3'), "newer"),
         (lambda text: text.replace('"theta": [', '"theta": [1, '), "damaged"),
         (lambda text: text.replace("scale(balance)", "exec('1')"), "Unknown formula function"),
     ],
