@@ -97,7 +97,7 @@ def test_x_and_its_square_are_one_effect():
     table = {"x": T_X[:, 0], "y": [0, 0, 1, 0, 1, 1, 0, 1, 1, 0]}
     effects = lr.marginal_effects(lr.fit(table, "y ~ x + I(x**2)"), table)
     assert list(effects) == ["x"]
-    close(effects["x"].effect, 0.0156167)
+    close(effects["x"].effect, 0.0156167, absolute=5e-8)
 
 
 def test_effects_through_a_formula_match_differences_of_predictions(default):
