@@ -35,7 +35,7 @@ class Summary:
             for row in cells
         ]
         above, below = (
-            [textwrap.fill(printable(line), 96) for line in lines]
+            [textwrap.fill(printable(line), 96, break_on_hyphens=False) for line in lines]
             for lines in (self.heading, self.footing)
         )
         return "\n\n".join(

@@ -13,10 +13,10 @@ from logreg_jax.matrices import as_matrix, is_sparse
 from logreg_jax.spool import MEMORY_BYTES, Spool
 from logreg_jax.tables.cells import DOUBTFUL, number_or_none, parse
 from logreg_jax.tables.design import Design
-from logreg_jax.tables.expressions import Expression, factor_as_numbers, numbers_of
+from logreg_jax.tables.expressions import Expression, numbers_of
 from logreg_jax.tables.formula import Formula, every_column, parse_formula
 from logreg_jax.tables.frames import as_cells
-from logreg_jax.tables.levels import level_counts, note_doubtful, unseen_as_missing
+from logreg_jax.tables.levels import is_code, level_counts, note_doubtful, unseen_as_missing
 from logreg_jax.tables.reading import read
 from logreg_jax.tables.sources import Source, is_path, is_table
 from logreg_jax.tables.table import (
@@ -251,7 +251,9 @@ def _tidy_response(
         if classes and not response.computed and isinstance(column, Factor):
             table.columns[name] = unseen_as_missing(column, classes, only_doubtful=True)
         elif response.words or not response.computed:
-            table.columns[name] = tidy_outcome(column, name, multinomial, table.notes)
+            table.columns[name] = tidy_outcome(
+                column, name, multinomial, table.notes, any(map(is_code, response.words))
+            )
 
 
 def _tidy_ids(column: Column, name: str, notes: list[str]) -> Column:
@@ -310,18 +312,7 @@ def _read_columns(
         as_text |= design.text_columns
         as_numbers |= set(design.variables) - as_text
     table = read(source, list(names), as_text, as_numbers)
-    return table if design is None else blank_unknown(table, design, only_doubtful=True)
-
-
-def blank_unknown(table: Table, design: Design, only_doubtful: bool) -> Table:
-    """For a fitted design: "NA" is missing unless it was a level, as any unseen level may be."""
-    for name, levels in design.variables.items():
-        column = table.columns[name]
-        if levels is not None:
-            table.columns[name] = unseen_as_missing(as_factor(column), levels, only_doubtful)
-        elif isinstance(column, Factor) and name not in design.text_columns:
-            table.columns[name] = factor_as_numbers(column, name)
-    return table
+    return table if design is None else design.blank_unknown(table, only_doubtful=True)
 
 
 def _no_complete_rows(table: Table) -> InputError:

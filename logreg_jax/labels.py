@@ -12,6 +12,7 @@ from logreg_jax.tables.levels import (
     alphabetical,
     find_levels,
     in_order,
+    is_code,
     level_counts,
     merge_spellings,
     note_doubtful,
@@ -62,7 +63,9 @@ def _two_valued(array: np.ndarray) -> Factor | None:
     return None
 
 
-def tidy_outcome(column: Column, name: str, multinomial: bool, notes: list[str]) -> Column:
+def tidy_outcome(
+    column: Column, name: str, multinomial: bool, notes: list[str], as_written: bool
+) -> Column:
     """A table's outcome. Beside two real labels, "NA" is missing and "YES" is "yes"."""
     if not isinstance(column, Factor) or column.declared:
         return column
@@ -71,9 +74,11 @@ def tidy_outcome(column: Column, name: str, multinomial: bool, notes: list[str])
     blank = Counter({v: n for v, n in counts.items() if folded(v) in DOUBTFUL - {"none"}})
     if not multinomial and len(set(map(folded, counts - blank))) == 2:
         counts -= blank
-        notes += [f"{name}: {listing(blank)} was taken as missing."] * bool(blank)
+        if blank:
+            notes.append(f"{name}: {listing(blank)} was taken as missing.")
     note_doubtful(counts, name, notes)
-    if len(counts) > 2 and (not multinomial or all(len(str(level)) > 2 for level in counts)):
+    as_written |= multinomial and any(map(is_code, counts))
+    if len(counts) > 2 and not as_written:
         counts = merge_spellings(counts, name, notes)
     levels = tuple(counts)
     codes = column.lookup(find_levels(column, levels), -1).astype(np.int32)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from logreg_jax.errors import InputError, unknown
-from logreg_jax.inputs import Recipe, blank_unknown, load_npy, options_for
+from logreg_jax.inputs import Recipe, load_npy, options_for
 from logreg_jax.matrices import as_matrix, centred, is_sparse, row_slices
 from logreg_jax.tables.design import Design, Part
 from logreg_jax.tables.expressions import Expression, numbers_of
@@ -94,7 +94,7 @@ def _from_table(
     names = list(dict.fromkeys([*design.variables, *named]))
     numeric, start = set(names) - design.text_columns, 0
     for table, batch in tables(source, names, design.text_columns, numeric, extra):
-        table = blank_unknown(table, design, only_doubtful=unseen != "empty")
+        table = design.blank_unknown(table, only_doubtful=unseen != "empty")
         complete = table.complete()
         shift = (
             numbers_of(table, offset) if named else _offset_rows(offset, start, table.n, last=False)

@@ -48,6 +48,11 @@ def test_the_first_declared_class_is_the_base():
     close(model.coef[:, 1:], sm.MNLogit(y, sm.add_constant(X)).fit(disp=0).params[1:], 1e-6)
 
 
+def test_an_outcome_compared_with_a_code_keeps_its_letter_case():
+    genotypes = np.where(T_Y, "aa", ["AA", "Aa"] * 5)
+    close(lr.fit({"x": T_X[:, 0], "g": genotypes}, 'I(g == "aa") ~ x').coef, [0.6767058], 1e-6)
+
+
 def test_proportions_of_whole_groups_are_counts():
     sizes = np.arange(40, 50)
     successes = np.array([3, 9, 7, 15, 22, 20, 31, 30, 41, 1])
