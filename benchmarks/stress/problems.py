@@ -1,7 +1,4 @@
-"""Seeded hard problems against an independent check of optimality: python -m benchmarks.stress"""
-
-import argparse
-from collections import Counter
+"""Seeded data of the kinds that have made solvers go wrong."""
 
 import numpy as np
 from scipy.special import expit
@@ -21,6 +18,10 @@ KINDS = (
     "weights",
     "units and offsets",
     "strong signal",
+    "huge cell with its label",
+    "huge cell against its label",
+    "raw polynomial",
+    "zero weights",
 )
 
 
@@ -50,46 +51,20 @@ def make_problem(kind, n, d, seed):
     elif kind == "weights":
         weights = rng.lognormal(0, 2, n) * (rng.random(n) < 0.8)
         weights[:2] = 1
+    elif kind.startswith("huge cell"):
+        row, column = rng.integers(n), rng.integers(d)
+        leaning = np.sign((y - y.mean()) @ X[:, column]) * (1 if y[row] else -1)
+        X[row, column] = 10.0 ** rng.integers(4, 13) * (leaning if "with" in kind else -leaning)
+    elif kind == "raw polynomial":
+        years = np.rint(2000 + 10 * X[:, :1])
+        X[:, :3] = years ** np.arange(1, min(d, 3) + 1)
+    elif kind == "zero weights":
+        weights = rng.integers(0, 3, n).astype(float)
+        weights[:2] = 1
+        X[weights == 0] *= 10.0 ** rng.integers(0, 9)  # rows that do not count may hold anything
     layouts = {
         "float32": lambda: X.astype(np.float32),
         "column-major": lambda: np.asfortranarray(X),
         "strided": lambda: np.repeat(X, 2, axis=1)[:, ::2],
     }
     return layouts.get(kind, lambda: X)(), y, weights
-
-
-def main():
-    import logreg_jax as lr
-    from tests.support import remaining_step
-
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--problems", type=int, default=3000)
-    outcomes, worst, faults = Counter(), 0.0, 0
-    for seed in range(parser.parse_args().problems):
-        rng = np.random.default_rng(seed)
-        kind, l2 = KINDS[seed % len(KINDS)], rng.choice([0, 0, 1e-8, 1e-3, 1, 1e3])
-        n = int(rng.choice([30, 200, 2000, 20_000, 150_000], p=[0.25, 0.3, 0.3, 0.1, 0.05]))
-        d = int(rng.choice([1, 6, 25]))
-        X, y, weights = make_problem(kind, n, d, seed)
-        model = lr.fit(X, y, weights=weights, l2=l2)
-        outcomes[model.status] += 1
-        step = 0.0
-        if model.status == "converged" and not model.aliased:
-            step = remaining_step(model, X, y, l2, 1.0 if weights is None else weights)
-        worst = max(worst, step)
-        if not step <= 2e-3 or model.status not in ("converged", *["separated"] * bool(l2 == 0)):
-            faults += 1
-            print(
-                f"seed {seed}: {kind}, {n}×{d}, l2={l2}: {model.status}, {step:.1e} "
-                "standard errors away",
-                flush=True,
-            )
-    print(
-        f"{dict(outcomes)}; the farthest converged fit is {worst:.1e} standard errors "
-        "from the optimum"
-    )
-    raise SystemExit(bool(faults))
-
-
-if __name__ == "__main__":
-    main()
