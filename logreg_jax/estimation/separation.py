@@ -60,10 +60,11 @@ def find(
     free: np.ndarray,
     suspects: np.ndarray,
     hints: list[np.ndarray],
+    hurried: bool,
 ) -> Separation | None:
     """The largest set of suspects that a direction separates while the other margins stand still.
 
-    `hints` are directions to try before a linear program.
+    `hints` are directions to try before a linear program, which must be small if `hurried`.
     """
     if not processes.total(suspects.sum()):
         return None
@@ -78,7 +79,8 @@ def find(
         if grows[lengths > 0].all():
             break
     else:
-        grows, point = _largest_separable_set(constraints)
+        most = MOST_PROGRAM_ENTRIES // 50 if hurried else MOST_PROGRAM_ENTRIES
+        grows, point = _largest_separable_set(constraints, most)
     if not grows.any():
         return None
     separated = np.zeros_like(suspects)
@@ -137,7 +139,7 @@ def _constraints(
     return constraints, lengths, basis / scale
 
 
-def _largest_separable_set(constraints: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _largest_separable_set(constraints: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
     """Maximise Σt subject to 0 ≤ t ≤ 1 and A·u ≥ t. Every margin that can grow gets t = 1."""
     import scipy.sparse
     from scipy.optimize import linprog
@@ -147,7 +149,7 @@ def _largest_separable_set(constraints: np.ndarray) -> tuple[np.ndarray, np.ndar
     )
     distinct = scipy.sparse.csr_array(constraints[first])
     count, size = distinct.shape
-    if distinct.nnz > MOST_PROGRAM_ENTRIES:
+    if distinct.nnz > most:
         raise TooLarge
     result = linprog(
         np.r_[np.zeros(size), -np.ones(count)],

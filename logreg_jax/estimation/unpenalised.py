@@ -169,7 +169,7 @@ class _Search:
             last_try = tightenings == MOST_TIGHTENINGS or minimum.status == Outcome.STALLED
             try:
                 thorough = not paused and (last_try or not look.regular)
-                separated = not look.finite and self._separate(theta, look.step, thorough)
+                separated = not look.finite and self._separate(theta, look.step, thorough, paused)
             except TooLarge:
                 if not paused:
                     return self._estimate(minimum, Outcome.POSSIBLY_SEPARATED)
@@ -186,7 +186,7 @@ class _Search:
                 theta = (theta + look.step * look.finite).astype(theta.dtype)
                 patience *= 100 if look.finite else 2
 
-    def _separate(self, theta: np.ndarray, step: np.ndarray, thorough: bool) -> bool:
+    def _separate(self, theta: np.ndarray, step: np.ndarray, thorough: bool, hurried: bool) -> bool:
         """Look for more separated margins, and if there are any, send them to infinity."""
         rows, family = self.all_rows, self.family
         possible = separation.candidates(rows, family)
@@ -197,7 +197,7 @@ class _Search:
 
         def among(suspects: np.ndarray) -> Separation | None:
             found = separation.find(
-                rows, family, self.identified, possible & (known | suspects), hints
+                rows, family, self.identified, possible & (known | suspects), hints, hurried
             )
             return found if found is not None and _any(found.separated & ~known) else None
 

@@ -11,12 +11,10 @@ from logreg_jax.solvers.minimise import Minimum, Settings, minimise, refresh_cos
 from logreg_jax.solvers.objective import Objective
 from logreg_jax.solvers.proof import prove
 from logreg_jax.solvers.state import tolerated_decrement
-from logreg_jax.solvers.working_set import WorkingHessian, working_set
+from logreg_jax.solvers.working_set import LARGEST_WORKING_SET, WorkingHessian, working_set
 from logreg_jax.status import Outcome
 from logreg_jax.threads import serial_blas
 
-# Past this many non-zeros, factorising costs more than the extra steps of orthant-wise L-BFGS.
-LARGEST_WORKING_SET = 1500
 # Along a path, a zero this close to its penalty is expected to move.
 NEARLY_VIOLATING = 0.97
 

@@ -16,6 +16,8 @@ from logreg_jax.solvers.quadratic import Quadratic
 
 # Up to this many parameters, one Hessian of them all serves every working set.
 MOST_FOR_WHOLE_HESSIAN = 400
+# Past this many non-zeros, factorising costs more than the extra steps of orthant-wise L-BFGS.
+LARGEST_WORKING_SET = 1500
 
 
 def working_set(
@@ -25,7 +27,7 @@ def working_set(
     lasso = objective.lasso
     active = (theta != 0) | (objective.free & (lasso == 0))
     violators = np.flatnonzero(~active & (abs(gradient) > lasso))
-    room = max(int(active.sum()), 64)
+    room = max(min(int(active.sum()), LARGEST_WORKING_SET - int(active.sum())), 64)
     worst = violators[np.argsort(-abs(gradient[violators]) / lasso[violators])[:room]]
     active[worst] = True
     return np.flatnonzero(active), len(violators) <= room
