@@ -73,7 +73,7 @@ class Task:
             dataset.inputs.recipe.design,
         )
         if table is not None and design is not None:
-            pass  # ROUNDINGS
+            rows.rounding = design.roundings(table)
         return cls(dataset, rows, bool(intercept))
 
     @cached_property

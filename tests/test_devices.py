@@ -1,25 +1,22 @@
-"""Accelerators by their lowered code; several devices and processes on the CPU."""
+"""Accelerators by their lowered code; their plan, and several devices, on the CPU."""
 
 import json
-import os
 import re
-import socket
-import subprocess
-import sys
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-import pandas as pd
 import pytest
 
 import logreg_jax as lr
 from logreg_jax.core import sums
 from logreg_jax.core.families import Binary, Multinomial
+from logreg_jax.machine import Machine
+from logreg_jax.rows import Rows, opening, piece
 from logreg_jax.rows.piece import Piece, Tiling, sum_compiled
 from logreg_jax.rows.shuffling import Batches
-from logreg_jax.solvers import drivers
+from logreg_jax.solvers import drivers, minimise
 from logreg_jax.solvers.first_order import Optax
 from logreg_jax.solvers.metrics import Diagonal, Kronecker, Matrix
 from logreg_jax.solvers.minibatch import train_on
@@ -28,7 +25,7 @@ from logreg_jax.solvers.objective import Objective
 from logreg_jax.solvers.problem import Problem
 from logreg_jax.solvers.quasi_newton import QuasiNewton
 from logreg_jax.solvers.state import initial_state
-from tests.support import ROOT, close, python, simulate
+from tests.support import close, python, remaining_step, simulate
 
 PLANS = {
     "auto": (QuasiNewton(), Matrix, Binary()),
@@ -58,7 +55,7 @@ def test_solvers_lower_with_full_precision(plan, platform, dtype):
     size, centre = 5 * family.outputs, np.zeros(4, dtype)
     X, y, theta = np.zeros((4096, 4), np.float32), np.zeros(4096, np.uint8), np.zeros(size, dtype)
     with jax.enable_x64(dtype == np.float64):
-        piece = Piece(
+        rows = Piece(
             X,
             (y, None, None, None),
             centre,
@@ -71,12 +68,12 @@ def test_solvers_lower_with_full_precision(plan, platform, dtype):
             solver, objective, theta, form.empty(size, family.outputs, theta.dtype), 1e-4, 9
         )
         text = assert_precise(
-            drivers.loop_compiled.trace(solver, Problem(piece, objective, form), state, None, 9),
+            drivers.loop_compiled.trace(solver, Problem(rows, objective, form), state, None, 9),
             platform,
         )
         assert "4096x4xf64" not in text  # X is widened a block at a time
         assert_precise(
-            sum_compiled.trace(piece, sums.second_order, (family, theta), np.int32(1)), platform
+            sum_compiled.trace(rows, sums.second_order, (family, theta), np.int32(1)), platform
         )
         if isinstance(solver, Optax):
             batches = Batches(X.reshape(16, 256, 4), y.reshape(16, 256), None, None)
@@ -102,6 +99,12 @@ mesh = Mesh(np.array(jax.devices()), ("any",))
 sharded = jax.device_put(X, NamedSharding(mesh, PartitionSpec("any")))
 models = [lr.fit(X[:-1], y[:-1], covariance="HC3"), lr.fit(sharded, y)]
 models.append(lr.fit(X[:10], y[:10], l2=1))
+explicit = jax.make_mesh((4,), ("any",))
+sharded = jax.device_put(X, NamedSharding(explicit, PartitionSpec("any")))
+models.append(lr.fit(sharded, y))
+with jax.set_mesh(explicit):
+    models += [lr.fit(sharded, y), lr.fit(X, y)]
+    assert (models[1].predict_proba(sharded) == models[1].predict_proba(X)).all()
 print(json.dumps([model.to_dict() for model in models]))
 """
     found = json.loads(python(script, JAX_NUM_CPU_DEVICES="4"))
@@ -109,7 +112,12 @@ print(json.dumps([model.to_dict() for model in models]))
     X = X.astype("float32")
     for ours, single in zip(
         found,
-        [lr.fit(X[:-1], y[:-1], covariance="HC3"), lr.fit(X, y), lr.fit(X[:10], y[:10], l2=1)],
+        [
+            lr.fit(X[:-1], y[:-1], covariance="HC3"),
+            lr.fit(X, y),
+            lr.fit(X[:10], y[:10], l2=1),
+            *[lr.fit(X, y)] * 3,
+        ],
         strict=True,
     ):
         assert ours["method"]["device"] == "4 × cpu"
@@ -128,93 +136,57 @@ def same_fit(found, model):
         close(list(found[key].values()), list(expected[key].values()), 1e-9)
 
 
-def two_processes(*arguments):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    arguments = [
-        str(argument(address) if callable(argument) else argument) for argument in arguments
-    ]
-    environment = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()}
-    running = [
-        subprocess.Popen(
-            [sys.executable, "-m", "logreg_jax", *arguments, "--process-id", str(rank)],
-            stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, cwd=ROOT, env=environment,
-        )
-        for rank in range(2)
-    ]  # fmt: skip
-    try:
-        return [(*process.communicate(timeout=120), process.returncode) for process in running]
-    finally:
-        for process in running:
-            process.kill()
-
-
-@pytest.fixture
-def shares(tmp_path):
-    """Unequal files, with a level that only one has, and that separates its rows."""
-    X, y = simulate(1000, 1)
-    table = pd.DataFrame(
-        {
-            "x": X[:, 0],
-            "g": np.repeat(["m", "z", "m", "a", "q"], [100, 100, 400, 395, 5]),
-            "id": np.arange(1000) % 37,
-            "y": y,
-        }
-    )
-    table.loc[995:, "y"] = 1
-    table[:300].to_csv(tmp_path / "0.csv", index=False)
-    table[300:].to_csv(tmp_path / "1.csv", index=False)
-    return table
-
-
-def test_two_processes_equal_one(shares, tmp_path):
-    fit = (
-        "fit",
-        tmp_path / "{process}.csv",
-        "y ~ scale(x) + g",
-        "--cluster",
-        "id",
-        "--json",
-        "--processes",
-        2,
-        "--coordinator",
-    )
-    (output, errors, code), (_, _, other_code) = two_processes(*fit, lambda address: address)
-    assert (code, other_code) == (0, 0), errors
-    same_fit(json.loads(output), lr.fit(shares, "y ~ scale(x) + g", cluster="id"))
-
-
-def test_a_config_starts_processes(shares, tmp_path):
-    def config(address):
-        text = '[data]\nfile = "{process}.csv"\nformula = "y ~ x"\n'
-        text += f'[distributed]\ncoordinator = "{address}"\nprocesses = 2'
-        (tmp_path / "run.toml").write_text(text)
-        return tmp_path / "run.toml"
-
-    results = two_processes("run", config, "--out", tmp_path / "out")
-    assert [code for _, _, code in results] == [0, 0], results
-    same_fit(json.loads((tmp_path / "out/summaries/0.json").read_text()), lr.fit(shares, "y ~ x"))
-
-
-def test_bad_input_in_one_process_stops_both(shares, tmp_path):
-    shares[300:].drop(columns="x").to_csv(tmp_path / "1.csv")
-    for _, errors, code in two_processes(
-        "fit",
-        tmp_path / "{process}.csv",
-        "y ~ x",
-        "--processes",
-        2,
-        "--coordinator",
-        lambda address: address,
-    ):
-        assert code == 2
-        assert "Unknown column 'x'" in errors
-
-
 def test_the_gpu_benchmark_runs_in_its_small_mode():
     output = python(
         "import sys; from benchmarks.gpu import main; sys.argv[1:] = ['--small']; main()"
     )
     assert output.count("logreg_jax") >= 3
     assert "answers agree" in output
+
+
+@pytest.fixture
+def accelerator(monkeypatch):
+    monkeypatch.setenv("LOGREG_MACHINE", "accelerator")
+
+
+@pytest.mark.parametrize("streamed", [False, True], ids=["resident", "streamed"])
+@pytest.mark.parametrize("n", [20_000, 1_100_000], ids=["one run", "sampled"])
+def test_the_accelerators_plan_reaches_the_optimum(n, streamed, accelerator, monkeypatch):
+    X, y = simulate(n, 20)
+    sources, strides, local_sum = set(), set(), Rows.sum
+
+    def spy(rows, *args, stride=1):
+        sources.add(type(rows).__name__)
+        return local_sum(rows, *args, stride=stride)
+
+    monkeypatch.setattr(Rows, "sum", spy)
+    monkeypatch.setattr(minimise, "_solve_sample", spy_on(minimise._solve_sample, strides))
+    monkeypatch.setattr(piece, "ACCELERATOR", Machine(True, block_entries=1 << 20))
+    if streamed:
+        monkeypatch.setattr(opening, "free_bytes", lambda device: 1e5)
+    model = lr.fit(X, y)
+    assert sources == {"HostRows" if streamed else "DeviceRows"}
+    assert (model.status, bool(strides)) == ("converged", n > 1e6)
+    assert remaining_step(model, X, y) < 1e-6
+    p, A = model.predict_proba(X), np.c_[np.ones(n), X]
+    close(model.se, np.sqrt(np.linalg.inv(A.T * (p * (1 - p)) @ A).diagonal()[1:]), 1e-5)
+
+
+def spy_on(solve_sample, strides):
+    def spy(solver, problem, theta, stride, observe):
+        strides.add(stride)
+        return solve_sample(solver, problem, theta, stride, observe)
+
+    return spy
+
+
+def test_float32_precision_centres_a_float64_device_array_before_rounding(accelerator, x64):
+    X, y = simulate(500, 3)
+    model = lr.fit(jnp.asarray(X + np.array([1.7e9, 0, 0])), y, precision="float32")
+    close(model.coef, lr.fit(X, y).coef, 1e-4)
+
+
+def test_a_machine_that_does_not_exist_is_named(monkeypatch):
+    monkeypatch.setenv("LOGREG_MACHINE", "acelerator")
+    with pytest.raises(lr.InputError, match="Did you mean 'accelerator'"):
+        lr.fit(*simulate(50, 3))

@@ -201,7 +201,8 @@ class _Search:
             )
             return found if found is not None and _any(found.separated & ~known) else None
 
-        found = among(far := moving | (lead > 12))
+        far = possible if not _any(possible & (lead <= 0)) else moving | (lead > 12)
+        found = among(far)
         if found is None and thorough and not self._is_finite_without(possible & far, theta):
             found = among(lead > 4) or among(possible)
         if found is None:

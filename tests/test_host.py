@@ -1,0 +1,57 @@
+"""The program round the library keeps its memory, its compilations and its workers."""
+
+import gc
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+from logreg_jax.core.compiling import compiled
+from tests.support import python
+
+
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="counts Linux's mappings")
+def test_old_executables_are_freed_and_the_users_are_not():
+    traces, ours = [], compiled(lambda x: jax.numpy.sin(x).sum(), kept=2)
+    theirs = jax.jit(lambda x: traces.append(x.shape) or x + 1)
+    theirs(np.ones(3))
+
+    def mappings(sizes):
+        for size in sizes:
+            assert ours(np.zeros(size)) == 0
+        gc.collect()
+        return len(Path("/proc/self/maps").read_text().splitlines())
+
+    before = mappings(range(1, 5))
+    assert mappings(range(5, 65)) < before + 60
+    theirs(np.ones(3))
+    assert len(traces) == 1
+
+
+def test_a_forked_worker_is_told_instead_of_hanging():
+    script = """
+import multiprocessing, logreg_jax as lr
+from tests.support import T_X, T_Y
+lr.fit(T_X, T_Y)
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    try:
+        pool.apply_async(lr.fit, (T_X, T_Y)).get(60)
+    except lr.InputError as error:
+        print(error)
+"""
+    assert "get_context('spawn')" in python(script)
+
+
+@pytest.mark.parametrize("kind", ["np.asarray", "csr_array"])
+def test_memory_follows_the_parameters_and_not_the_pairs_of_classes(kind):
+    script = f"""
+import resource, numpy as np, logreg_jax as lr
+from scipy.sparse import csr_array
+rng = np.random.default_rng(0)
+X, y = rng.normal(size=(6000, 1)), np.arange(6000) % 400
+model = lr.fit({kind}(X), y, multinomial=True, covariance="HC0")
+assert model.status == "converged" and np.isfinite(model.se[:, 1:]).all()
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+"""
+    assert int(python(script)) < 1.5e6
