@@ -1,19 +1,36 @@
 PYTHON ?= python3
+PYTHON311 ?= python3.11
 PYTHON312 ?= python3.12
 VENV ?= .venv
 BIN = $(VENV)/bin
+PYTEST = $(BIN)/pytest -q -n 2 --dist loadfile
 
-.PHONY: demo test test-jax011 lint bench
+.PHONY: demo test test-oldest test-newest test-accelerator lint bench
 
 demo: $(VENV)/.base
 	$(BIN)/logreg fit examples/default.csv "default ~ balance + income_k + student"
 
 test: $(VENV)/.test
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(PYTEST)
 
-# jax 0.11 needs Python 3.12, so it gets an environment of its own.
-test-jax011:
-	$(MAKE) test PYTHON=$(PYTHON312) VENV=.venv312 PINS="'jax==0.11.*'"
+# The lower bounds of jax, scikit-learn and typer in pyproject.toml, as exact versions.
+OLDEST = $(sort $(subst >=,==,$(shell grep -oE '(jax|scikit-learn|typer)>=[0-9.]+' pyproject.toml)))
+
+test-oldest:
+	$(MAKE) lint test PYTHON=$(PYTHON311) VENV=.venv311 PINS="$(OLDEST)"
+
+# The newest jax needs Python 3.12.
+test-newest:
+	$(MAKE) test PYTHON=$(PYTHON312) VENV=.venv312 PINS="--upgrade jax scikit-learn typer"
+
+# The path that a GPU or TPU takes, on the CPU.
+FITS = $(patsubst %,tests/test_%.py,reference hard_data solvers resampling minibatch)
+
+test-accelerator: export LOGREG_MACHINE = accelerator
+test-accelerator: $(VENV)/.test
+	JAX_NUM_CPU_DEVICES=1 $(PYTEST) $(FITS)
+	JAX_NUM_CPU_DEVICES=4 $(PYTEST) $(FITS)
+	$(BIN)/python -m benchmarks.gpu --small
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

@@ -25,6 +25,7 @@ _HOMES = {
     "fitting": ["fit"],
     "gradcheck": ["check_gradient"],
     "model": ["Model"],
+    "processes": ["alone"],
     "report.page": ["write_report"],
     "resampling.bootstrapping": ["bootstrap"],
     "resampling.paths": ["path"],

@@ -5,7 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from logreg_jax.errors import InputError
 
-_collective = ContextVar("collective", default=False)
+_pooled: ContextVar[bool | None] = ContextVar("pooled", default=None)  # None outside any call
 
 
 class _SharedError(InputError):
@@ -22,21 +22,39 @@ class _SharedError(InputError):
 
 def count() -> int:
     """How many processes share the present fit."""
-    return sys.modules["jax"].process_count() if _collective.get() else 1
+    return sys.modules["jax"].process_count() if _pooled.get() else 1
+
+
+@contextmanager
+def _pooling(pooled: bool) -> Iterator[None]:
+    token = _pooled.set(pooled)
+    try:
+        yield
+    finally:
+        _pooled.reset(token)
+
+
+def alone() -> AbstractContextManager[None]:
+    """Within `with lr.alone():`, this thread's calls use only this process's rows.
+
+    Otherwise every process of a `jax.distributed` program must make each call, and they pool rows.
+    """
+    return _pooling(False)
 
 
 @contextmanager
 def together() -> Iterator[None]:
-    """Within this, the processes pool their rows, and bad input in one stops them all."""
-    token = _collective.set(True)
-    try:
+    """Within this, the processes pool their rows, and an error in one stops them all."""
+    if _pooled.get() is not None:  # the outermost context decides, and tells the others once
         yield
-    except InputError as error:
-        if count() > 1 and not isinstance(error, _SharedError):
-            _exchange(str(error).encode(), failed=True)
-        raise
-    finally:
-        _collective.reset(token)
+        return
+    with _pooling(True):
+        try:
+            yield
+        except Exception as error:
+            if count() > 1 and not isinstance(error, _SharedError | ConnectionAbortedError):
+                _exchange((str(error) or repr(error)).encode(), failed=True)
+            raise
 
 
 def require_alone(feature: str) -> None:
@@ -75,16 +93,27 @@ def local_part(joined: np.ndarray, length: int) -> np.ndarray:
 
 def _exchange(message: bytes, failed: bool = False) -> list[bytes]:
     """Bytes travel unrounded whatever JAX's precision, and the header carries a failure."""
-    from jax.experimental.multihost_utils import process_allgather
-
-    lengths, failures = process_allgather(np.array([len(message), failed], np.int32)).T
+    lengths, failures = _all_gather(np.array([len(message), failed], np.int32)).T
     width = 1 << int(lengths.max()).bit_length()  # few shapes, so few compilations
-    padded = process_allgather(np.frombuffer(message.ljust(width), np.uint8))
+    padded = _all_gather(np.frombuffer(message.ljust(width), np.uint8))
     parts = [row[:length].tobytes() for row, length in zip(padded, lengths, strict=True)]
     if failures.any() and not failed:
         culprit = int(failures.argmax())
         raise _SharedError(f"Process {culprit}: {parts[culprit].decode()}")
     return parts
+
+
+def _all_gather(array: np.ndarray) -> np.ndarray:
+    from jax.errors import JaxRuntimeError
+    from jax.experimental.multihost_utils import process_allgather
+
+    try:
+        return process_allgather(array)
+    except (JaxRuntimeError, ValueError) as error:  # the type depends on when the link broke
+        raise ConnectionAbortedError(
+            "Another process of this run has stopped or cannot be reached. "
+            "See its output for the cause, and start them all again."
+        ) from error
 
 
 def start(coordinator: str, processes: int | None, process_id: int | None) -> None:

@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 
 ROOT = Path(__file__).parents[1]
 DEFAULT_CSV = ROOT / "examples" / "default.csv"
+COMMAND = [sys.executable, "-m", "logreg_jax"]
 FORMULA = "default ~ balance + income_k + student"
 REFERENCE = Path(os.environ["LOGREG_REFERENCE"]) if "LOGREG_REFERENCE" in os.environ else None
 
@@ -67,7 +68,7 @@ def reference_cases(*kinds):
 
 def logreg(*arguments, stdin=None):
     """The command in a process of its own."""
-    command = [sys.executable, "-m", "logreg_jax", *map(str, arguments)]
+    command = [*COMMAND, *map(str, arguments)]
     return subprocess.run(
         command, input=stdin, capture_output=True, text=stdin is None, timeout=200
     )

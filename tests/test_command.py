@@ -2,14 +2,27 @@ import base64
 import gzip
 import io
 import json
+import os
 import re
+import shutil
+import signal
+import subprocess
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import logreg_jax as lr
-from tests.support import DEFAULT_CSV, FORMULA, close, invoke, logreg, python, simulate_classes
+from tests.support import (
+    COMMAND,
+    DEFAULT_CSV,
+    FORMULA,
+    close,
+    invoke,
+    logreg,
+    python,
+    simulate_classes,
+)
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +49,7 @@ def test_fit_prints_the_islr_table_from_gzipped_stdin():
 @pytest.mark.parametrize(
     ("arguments", "code", "message"),
     [
+        ([], 2, "Missing argument"),
         (["absent.csv", "y"], 2, "Cannot read absent.csv"),
         ([DEFAULT_CSV, "default ~ balanse"], 2, "Did you mean 'balance'"),
         ([DEFAULT_CSV, FORMULA, "--out", DEFAULT_CSV], 2, "would overwrite an input"),
@@ -53,24 +67,54 @@ def test_exit_codes_and_messages(arguments, code, message):
     assert "Traceback" not in done.stderr
 
 
+def fit_with(flags):
+    printed = invoke("fit", DEFAULT_CSV, FORMULA, "--json", *flags.split())
+    return json.loads(printed, parse_constant=pytest.fail)
+
+
 @pytest.mark.parametrize(
-    ("flags", "key"),
+    ("flags", "keywords"),
     [
-        ("--profile --tests --effects --check", "assumptions"),
-        ("--bootstrap 20 --cluster student", "bootstrap"),
-        ("--cv 3 --l1 10,1 --standardize --penalty-factor student=0", "cv"),
-        ("--path --count 5", "l1"),
-        ("--firth --covariance hc1 --class-weight Yes=2", "se"),
-        ("--solver optax_lbfgs --l2 1", "coef"),
+        ("--firth", {"firth": True}),
+        ("--covariance hc1", {"covariance": "HC1"}),
+        ("--cluster student", {"cluster": "student"}),
+        ("--class-weight Yes=2", {"class_weight": {"Yes": 2}}),
+        ("--positive No", {"positive": "No"}),
+        ("--solver optax_lbfgs --l2 1", {"solver": "optax_lbfgs", "l2": 1}),
+        (
+            "--l1 10 --standardize --penalty-factor student=0",
+            {"l1": 10, "standardize": True, "penalty_factor": {"student": 0}},
+        ),
     ],
 )
-def test_flags_reach_the_library(flags, key):
-    def refuse(constant):
-        raise AssertionError(constant)
+def test_flags_reach_the_library(flags, keywords):
+    expected = lr.fit(DEFAULT_CSV, FORMULA, **keywords).to_dict()
+    assert fit_with(flags) == expected != fit_with("")
 
-    assert json.loads(
-        invoke("fit", DEFAULT_CSV, FORMULA, "--json", *flags.split()), parse_constant=refuse
-    )[key]
+
+def test_flags_add_inference():
+    found = fit_with("--profile --tests --effects --check")
+    model = lr.fit(DEFAULT_CSV, FORMULA)
+    for key, function in {
+        "profile": lr.profile_intervals,
+        "tests": lr.term_tests,
+        "effects": lr.marginal_effects,
+        "assumptions": lr.check_assumptions,
+    }.items():
+        assert found[key] == json.loads(json.dumps(function(model, DEFAULT_CSV).to_dict()))
+
+
+@pytest.mark.parametrize(
+    ("flags", "function", "keywords", "key"),
+    [
+        ("--bootstrap 20 --seed 4", "bootstrap", {"replicates": 20, "seed": 4}, "bootstrap"),
+        ("--cv 3 --l1 10,1", "cross_validate", {"folds": 3, "l1": [10, 1]}, "cv"),
+        ("--path --count 5 --l1-ratio 0.5", "path", {"count": 5, "l1_ratio": 0.5}, None),
+    ],
+)
+def test_flags_reach_resampling(flags, function, keywords, key):
+    found, expected = fit_with(flags), getattr(lr, function)(DEFAULT_CSV, FORMULA, **keywords)
+    assert (found[key] if key else found) == expected.to_dict()
 
 
 def test_predict_gives_a_row_for_each_row_and_no_formula(saved, default, tmp_path):
@@ -98,6 +142,65 @@ def test_a_late_error_leaves_no_output(saved, default, tmp_path):
     with pytest.raises(lr.InputError, match="'Maybe' in row 60001"):
         invoke("predict", saved, tmp_path / "new.csv", "--out", tmp_path / "out.csv")
     assert [path.name for path in tmp_path.iterdir()] == ["new.csv"]
+
+
+def test_sigterm_leaves_no_files(saved, tmp_path):
+    rows, written = tmp_path / "rows", tmp_path / "written"
+    rows.mkdir()
+    written.mkdir()
+    shutil.copy(DEFAULT_CSV, rows / "0.csv")
+    os.mkfifo(rows / "1.csv")
+    process = subprocess.Popen(
+        [*COMMAND, "predict", saved, rows / "*.csv", "--out", written / "out.csv"],
+        stderr=subprocess.PIPE,
+        env=os.environ | {"TMPDIR": str(written)},
+    )
+    with open(rows / "1.csv", "wb"):  # returns once the command waits for these rows
+        assert list(written.glob(".out.csv.*.part"))
+        process.terminate()
+        assert process.communicate(timeout=20) == (None, b"")
+    assert (process.returncode, list(written.iterdir())) == (-signal.SIGTERM, [])
+
+
+def in_shell(line, *arguments):
+    """Runs `line`, in which "$@" is the command. Returns its exit code and stderr."""
+    shell = ["bash", "-o", "pipefail", "-c", line, "bash"]
+    done = subprocess.run([*shell, *COMMAND, *arguments], capture_output=True, text=True)
+    return done.returncode, done.stderr
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+@pytest.mark.parametrize("long", [False, True])
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ('"$@" | true', (141, "")),
+        ('"$@" >&-', (0, "")),
+        ('"$@" >/dev/full', (2, "logreg: standard output: No space left on device.\n")),
+    ],
+)
+def test_a_closed_or_full_stdout(line, expected, long, saved):
+    assert in_shell(line, *(["predict", saved, DEFAULT_CSV] if long else ["--help"])) == expected
+
+
+def test_a_failed_write_names_the_file_and_keeps_the_old_one(saved, tmp_path):
+    out = tmp_path / "out.csv"
+    out.write_text("old")
+    found = in_shell('ulimit -f 8; "$@"', "predict", saved, DEFAULT_CSV, "--out", out)
+    assert found == (2, f"logreg: {out}: File too large.\n")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_damaged_cache_is_mended(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
+    first = logreg("fit", DEFAULT_CSV, FORMULA)
+    entries = list((tmp_path / "logreg_jax").iterdir())
+    for entry in entries:
+        os.truncate(entry, 20)
+    second = logreg("fit", DEFAULT_CSV, FORMULA)
+    assert (second.stdout, second.stderr) == (first.stdout, "")
+    assert min(entry.stat().st_size for entry in entries) > 20
 
 
 def test_evaluate_stores_a_threshold(saved, tmp_path):

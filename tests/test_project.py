@@ -1,10 +1,12 @@
 """The architecture, the manual and the examples."""
 
 import ast
+import graphlib
 import re
 import runpy
 import shlex
 import shutil
+from importlib.util import resolve_name
 
 import jax
 import numpy as np
@@ -29,17 +31,68 @@ LAYERS = [
     "cli __main__",
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in (ROOT / "logreg_jax").rglob("*.py")
+}
+HOMES = {f"logreg_jax.{name}": f"logreg_jax.{home}" for name, home in lr._HOME_OF.items()}
+# `model.summary()` and `model.save()` call, late, the modules that are built on `Model`.
+CONVENIENCES = {("logreg_jax.model", f"logreg_jax.{name}") for name in ("storage", "summary")}
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def test_imports_point_one_way():
-    for path in (ROOT / "logreg_jax").rglob("*.py"):
-        owner = path.relative_to(ROOT / "logreg_jax").parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("logreg_jax."):
-                assert LEVEL[node.module.split(".")[1]] <= LEVEL[owner], (
-                    f"{path} imports {node.module}"
-                )
+def imports(source, package):
+    """The library's modules that `source` names, at any depth and in any form."""
+    for node in ast.walk(ast.parse(source)):
+        match node:
+            case ast.Import(names=names):
+                named = [alias.name for alias in names]
+            case ast.ImportFrom(module=module, names=names, level=level):
+                base = resolve_name("." * level + (module or ""), package)
+                named = [f"{base}.{alias.name}" for alias in names]
+            case ast.Call(args=[ast.Constant(value=str(name))]) if name in MODULES:
+                named = [name]
+            case _:
+                continue
+        for name in named:
+            if name == "logreg_jax":  # which reaches every public name
+                yield from HOMES.values()
+            elif name.startswith("logreg_jax."):
+                yield name if name in MODULES else HOMES.get(name, name.rpartition(".")[0])
+
+
+def part_of(module):
+    return (module + ".__init__").split(".")[1]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import logreg_jax.fitting as f",
+        "import logreg_jax",
+        "from logreg_jax import fitting",
+        "from logreg_jax import fit",
+        "from .. import fitting",
+        "def late(): from ..fitting import fit",
+        "import_module('logreg_jax.fitting')",
+    ],
+)
+def test_every_form_of_import_is_seen(source):
+    assert "logreg_jax.fitting" in imports(source, "logreg_jax.core")
+
+
+def test_imports_point_one_way_and_make_no_circle():
+    modules, parts = graphlib.TopologicalSorter(), graphlib.TopologicalSorter()
+    for module, path in MODULES.items():
+        package = ".".join(path.relative_to(ROOT).parent.parts)
+        for imported in imports(path.read_text(), package):
+            ours, theirs = part_of(module), part_of(imported)
+            assert LEVEL[theirs] <= LEVEL[ours], f"{module} imports {imported}"
+            if (module, imported) not in CONVENIENCES:
+                modules.add(module, imported)
+                parts.add(ours, *{theirs} - {ours})
+    modules.prepare()  # raises CycleError, which lists the circle
+    parts.prepare()
 
 
 @pytest.mark.parametrize(

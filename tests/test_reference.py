@@ -19,6 +19,7 @@ DESCRIPTIVE = {
     "trials",
     "offset",
 }
+PROSE = {"objective", "higher_mode"}  # remarks within the Firth record
 NOT_OURS = {"crosscheck", "ci95_profile_confint"}
 
 
@@ -41,7 +42,8 @@ def same(actual, expected, tolerance=1e-6):
     if isinstance(expected, dict):
         assert expected or not actual
         for key, value in expected.items():
-            same(actual[key], value, tolerance)
+            if key not in PROSE:
+                same(actual[key], value, tolerance)
     elif isinstance(expected, list):
         for ours, theirs in zip(actual, expected, strict=True):
             same(ours, theirs, tolerance)
@@ -53,6 +55,14 @@ def same(actual, expected, tolerance=1e-6):
         )
     else:
         assert actual == expected
+
+
+def firth_record(case):
+    model, table = fit(case, firth=True), pd.read_csv(REFERENCE / case["file"])
+    found, p = model.to_dict(), model.predict_proba(table)
+    X = table.assign(Intercept=1)[list(found["coef"])].to_numpy()
+    half_log_det = np.linalg.slogdet(X.T * (p * (1 - p)) @ X).logabsdet / 2
+    return found | {"penalized_loglik": model.loglik + half_log_det}
 
 
 def computed(field, case, model):
@@ -111,11 +121,7 @@ def computed(field, case, model):
                 "discrete": lr.marginal_effects(model, path, by="column", discrete=True).to_dict(),
             }
         case "firth":
-            return case[field] | {
-                key: value
-                for key, value in fit(case, firth=True).to_dict().items()
-                if key in case[field]
-            }
+            return firth_record(case)
     return model.to_dict()[field]
 
 

@@ -7,6 +7,7 @@ import sys
 import typer
 
 from logreg_jax.cli import fit, predict, research, score
+from logreg_jax.cli.hosting import cache_compilations, checked_stdout, clean_up_on_sigterm
 from logreg_jax.cli.shared import BAD_INPUT, expanded
 from logreg_jax.errors import InputError, printable
 
@@ -30,29 +31,23 @@ for command in (
 
 
 def main() -> None:
-    _cache_compilations()
+    cache_compilations()
+    clean_up_on_sigterm()
     gc.set_threshold(200_000)  # importing JAX would otherwise spend a fifth of its time collecting
     sys.setswitchinterval(1e-4)  # or the threads that read a file wait on that import at every call
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        app(prog_name="logreg")
+        with checked_stdout():
+            app(prog_name="logreg")
     except (InputError, OSError, MemoryError) as error:
-        print(f"logreg: {printable(error) or 'There is not enough memory.'}", file=sys.stderr)
+        print(f"logreg: {printable(_describe(error))}", file=sys.stderr)
+        if isinstance(error, ConnectionAbortedError):
+            os._exit(BAD_INPUT)  # JAX's exit handler would wait for the process that is gone
         sys.exit(BAD_INPUT)
     finally:
         gc.freeze()  # nor is there any point in collecting on the way out
 
 
-def _cache_compilations() -> None:
-    """Later runs skip compiling. The cache holds code, so it is used only if it is private."""
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folder = os.path.join(home, "logreg_jax")
-    try:
-        os.makedirs(folder, mode=0o700, exist_ok=True)
-        status = os.stat(folder)
-    except OSError:
-        return
-    private = os.name != "posix" or (status.st_uid == os.getuid() and not status.st_mode & 0o022)
-    if private and os.access(folder, os.W_OK):
-        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", folder)
-        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    return str(error) or "There is not enough memory."
