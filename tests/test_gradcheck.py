@@ -83,6 +83,64 @@ def test_right_code_passes(options):
     lr.check_gradient(**options).assert_passed()
 
 
+def plain_gradient(params, X, y, weights=None):
+    weights = np.ones(len(y)) if weights is None else weights
+    residuals = weights * (expit(X @ params.coef + params.intercept) - y) / weights.sum()
+    return X.T @ residuals, residuals.sum()
+
+
+@pytest.mark.parametrize("data", [(), simulate(200, 5)], ids=["generated", "given"])
+@pytest.mark.parametrize("wrong", [False, True])
+def test_a_penalty_and_weights_are_exercised_under_their_usual_names(wrong, data):
+    def with_lam(params, X, y, lam=0.0):
+        coef, intercept = plain_gradient(params, X, y)
+        return coef + lam * params.coef / len(y), intercept + wrong * lam * params.intercept / len(
+            y
+        )
+
+    def with_sample_weight(params, X, y, sample_weight=None):
+        return plain_gradient(params, X, y, None if wrong else sample_weight)
+
+    for gradient in (with_lam, with_sample_weight):
+        result = lr.check_gradient(*data, gradient=gradient, dtypes="float64")
+        assert (result.passed, result.untested) == (not wrong, ())
+
+
+def test_an_argument_that_is_not_exercised_is_named():
+    def gradient(params, X, y, l2=0.0, smoothing=0.0):
+        return plain_gradient(params, X, y)
+
+    result = lr.check_gradient(gradient=gradient, l2=0, dtypes="float64")
+    assert "passed; untested: smoothing, l2" in repr(result)
+    with pytest.raises(lr.InputError, match="'smoothing'"):
+        lr.check_gradient(gradient=lambda params, X, y, smoothing: params)
+
+
+@pytest.mark.parametrize("wrong", [None, 0, 137, 399])
+def test_one_wrong_coordinate_in_hundreds_is_found(wrong):
+    def gradient(params, X, y):
+        coef, intercept = plain_gradient(params, X, y)
+        return np.where(np.arange(400) == wrong, 1.01 * coef, coef), intercept
+
+    result = lr.check_gradient(*simulate(30, 400), gradient=gradient, dtypes="float64")
+    assert result.passed if wrong is None else not result and result.worst.coordinate == f"x{wrong}"
+
+
+@pytest.mark.parametrize("factor", [1.0, 1.01])
+def test_a_custom_vjp_is_checked_without_forward_mode(factor):
+    @jax.custom_vjp
+    def loss(z, y):
+        return jnp.logaddexp(0, z) - y * z
+
+    loss.defvjp(
+        lambda z, y: (loss(z, y), (z, y)),
+        lambda saved, g: (factor * g * (jax.nn.sigmoid(saved[0]) - saved[1]), None),
+    )
+    result = lr.check_gradient(loss=loss, dtypes="float64")
+    assert result.passed == (factor == 1)
+    assert "forward mode" in result.untested[0]
+
+
 def test_no_false_alarm_in_a_thousand_problems():
     for seed in range(1000):
         rng = np.random.default_rng(seed)

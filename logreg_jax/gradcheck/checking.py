@@ -20,7 +20,7 @@ from logreg_jax.rows import working_dtype
 from logreg_jax.rows.device import default_device
 from logreg_jax.task import non_negative, whole_number
 
-MOST_ROWS, MOST_COORDINATES, MOST_PARAMETERS = 1000, 100, 5000
+MOST_ROWS, MOST_DIRECTIONS, MOST_PARAMETERS = 1000, 100, 5000
 DTYPES = ("float64", "float32")
 
 
@@ -46,10 +46,10 @@ def check_gradient(
     The points are zero, two random ones, the logistic optimum and two in the saturated tails.
 
     Args:
-        data, y: As for `fit`. By default rows are generated, with a penalty, weights and an
-            offset unless your function has no parameter for them.
+        data, y: As for `fit`. By default rows are generated.
         gradient: Your `(params, X, y) -> Params`, in NumPy or JAX. It gets `l2`, `weights` and
-            `offset` too if it has those parameters.
+            `offset` too if it has those parameters, with made-up values unless you give some.
+            Its other parameters keep their defaults, and the result lists them as `untested`.
         cost: Your JAX version of the whole cost, called like `gradient`.
         loss: Your elementwise JAX loss of `(logits, y)`.
         regularizer: Your JAX function of `Params`, as for `solve`.
@@ -66,23 +66,35 @@ def check_gradient(
     ]
     if cost and loss:
         raise InputError("Pass cost or loss, not both.")
-    if data is None:
-        data, y, usual = _generate(rng, multinomial, gradient or cost)
-        weights = usual.get("weights") if weights is None else weights
-        offset = usual.get("offset") if offset is None else offset
-        l2 = usual.get("l2") if l2 is None else l2
+    functions, generated = [f for f in (gradient, cost) if f], data is None
+    untested = [name for f in functions for name in subject.left_at_default(f)]
+    data, y = _generate(rng, multinomial) if generated else (data, y)
     sample, names, total = _sample(
         data, y, weights, offset, non_negative("l2", l2 or 0), multinomial, rng, **keywords
     )
+    if functions or generated:
+        given = {"l2": l2, "weights": weights, "offset": offset}
+        wanted = [
+            role
+            for role, value in given.items()
+            if value is None and all(role in subject.roles(f).values() for f in functions)
+        ]
+        sample = _with_made_up(sample, wanted, rng)
+    for name, role in (pair for f in functions for pair in subject.roles(f).items()):
+        if not np.any(getattr(sample, role)):
+            untested.append(name)
     tested = Subject(sample.outputs, cost, loss, regularizer)
+    if not tested.is_built_in and not subject.has_forward_mode(tested, sample):
+        tested = tested._replace(forward=False)
+        untested.append("forward mode, which a custom_vjp lacks")
     checkers = [_Checker(tested, gradient, logistic, sample, names, dtype, rng) for dtype in dtypes]
     comparisons = [found for checker in checkers for found in checker.comparisons()]
     scope = (
-        f"{len(sample.X):,} of {total:,} rows and {min(len(names), MOST_COORDINATES)} of "
-        f"{len(names)} coordinates on {default_device().device_kind}, against finite differences "
+        f"{len(sample.X):,} of {total:,} rows and all {len(names):,} coordinates on "
+        f"{default_device().device_kind}, against finite differences "
         f"of {'the logistic cost' if checkers[0].held_to_logistic else 'the given function'}"
     )
-    return GradientCheck(comparisons, checkers[0].taylor(), scope)
+    return GradientCheck(comparisons, checkers[0].taylor(), scope, tuple(dict.fromkeys(untested)))
 
 
 def _known(dtype: Any) -> bool:
@@ -91,17 +103,21 @@ def _known(dtype: Any) -> bool:
     return True
 
 
-def _generate(
-    rng: np.random.Generator, multinomial: bool, function: Any
-) -> tuple[Any, Any, dict[str, Any]]:
+def _generate(rng: np.random.Generator, multinomial: bool) -> tuple[np.ndarray, np.ndarray]:
     n, d, k = 200, 5, 3 if multinomial else 2
     X = (rng.standard_normal((n, d)) + rng.uniform(-1, 1, d)) * np.geomspace(0.3, 3, d)
     y = (X @ rng.standard_normal((d, k)) / 5 + rng.gumbel(size=(n, k))).argmax(axis=1)
     y[:k] = range(k)
+    return X, y
+
+
+def _with_made_up(sample: Sample, roles: list[str], rng: np.random.Generator) -> Sample:
+    """A mistake in the penalty, the weights or the offset shows only if there is one."""
+    n, k = len(sample.X), sample.outputs
     # A quarter of the rows keep a logit of exactly zero at the origin, where losses hide a kink.
-    offset = (rng.normal(0, 0.3, (k, n) if multinomial else n) * (np.arange(n) % 4 > 0)).T
-    usual = {"l2": 2.0, "weights": rng.uniform(0.2, 3, n), "offset": offset}
-    return X, y, usual if function is None else subject.accepted(function, usual)
+    offset = (rng.normal(0, 0.3, (k, n) if k > 1 else n) * (np.arange(n) % 4 > 0)).T
+    values: dict[str, Any] = {"l2": 2.0, "weights": rng.uniform(0.2, 3, n), "offset": offset}
+    return sample._replace(**{role: values[role] for role in roles})
 
 
 def _sample(
@@ -156,9 +172,11 @@ class _Checker:
         # A step of one unit in a coordinate moves no logit by more than one.
         self._sizes = np.repeat(abs(sample.with_ones), sample.outputs, axis=1)
         self._units = 1 / np.where(self._sizes.any(axis=0), self._sizes.max(axis=0), 1)
-        self._coordinates = np.sort(
-            np.r_[0, 1 + rng.permutation(len(names) - 1)[: MOST_COORDINATES - 1]]
-        )
+        # Every coordinate is in one of a few directions, with a share that no other cancels.
+        groups = rng.permutation(len(names)) % MOST_DIRECTIONS
+        members = groups == np.unique(groups)[:, None]
+        self._directions = members * self._random(rng, 1.0)
+        self._directions /= (abs(self._directions) / self._units).sum(axis=1, keepdims=True)
         self._across = self._rounded(self._random(rng, 1.0))
         points = {
             "zero": np.zeros(len(names)),
@@ -207,37 +225,47 @@ class _Checker:
         return found
 
     def comparisons(self) -> Iterator[Comparison]:
-        sample, chosen, sizes = self._sample, self._coordinates, self._sizes
-        units = self._units[chosen]
-        directions = (np.arange(len(self._units)) == chosen[:, None]) * units[:, None]
-        rounding = np.finfo(self._dtype).eps * (8 + len(sizes) ** 0.5)
         for where, point in self._points.items():
-            # A residual is at most 1, and the rounding of its logit grows with the logit's terms.
-            offset = (
-                0
-                if sample.offset is None
-                else abs(sample.offset).reshape(len(sizes), -1).max(axis=1)
-            )
-            reach = sample.shares * (1 + sizes @ abs(point) + offset)
-            terms = (
-                reach @ sizes + sample.ridge * abs(point),
-                (reach * (sizes @ abs(self._across))) @ sizes + sample.ridge * abs(self._across),
-            )
-            references = (
-                numerical.slopes(self._costs, point, directions, reach.sum()),
-                numerical.bends(self._costs, point, directions, self._across, reach.sum()),
-            )
-            for method, results in self._methods(point).items():
-                for quantity, result, (scaled, doubt), size in zip(
-                    ("gradient", "Hessian"), results, references, terms, strict=False
-                ):
-                    expected, values = scaled / units, np.asarray(result, float)[chosen]
-                    tolerance = doubt / units + rounding * (size[chosen] + abs(expected))
-                    j = np.nan_to_num(abs(values - expected) / tolerance, nan=np.inf).argmax()
-                    figures = float(values[j]), float(expected[j]), float(tolerance[j])
-                    yield Comparison(
-                        quantity, method, self._dtype, where, self._names[chosen[j]], *figures
-                    )
+            methods, directions = self._methods(point), self._directions
+            if len(directions) < len(point):  # the worst directions are taken apart
+                worst = [j for _, _, j, _ in self._worst(methods, point, directions)]
+                chosen = np.flatnonzero(directions[worst].any(axis=0))
+                directions = (np.arange(len(point)) == chosen[:, None]) * self._units
+            for quantity, method, j, figures in self._worst(methods, point, directions):
+                at = np.flatnonzero(directions[j])[0]
+                value, expected, tolerance = (figures / directions[j, at]).tolist()
+                name = self._names[at]
+                yield Comparison(
+                    quantity, method, self._dtype, where, name, value, expected, abs(tolerance)
+                )
+
+    def _worst(
+        self, methods: dict[str, Any], point: np.ndarray, directions: np.ndarray
+    ) -> Iterator[tuple[str, str, int, np.ndarray]]:
+        """For each quantity and method: the worst direction, with its value, the expected one and
+        the tolerance."""
+        sample, sizes = self._sample, self._sizes
+        rounding = np.finfo(self._dtype).eps * (8 + len(sizes) ** 0.5)
+        # A residual is at most 1, and the rounding of its logit grows with the logit's terms.
+        offset = 0 if sample.offset is None else abs(sample.offset).reshape(len(sizes), -1).max(1)
+        reach = sample.shares * (1 + sizes @ abs(point) + offset)
+        terms = (
+            reach @ sizes + sample.ridge * abs(point),
+            (reach * (sizes @ abs(self._across))) @ sizes + sample.ridge * abs(self._across),
+        )
+        references = (
+            numerical.slopes(self._costs, point, directions, reach.sum()),
+            numerical.bends(self._costs, point, directions, self._across, reach.sum()),
+        )
+        for method, results in methods.items():
+            for quantity, result, (expected, doubt), size in zip(
+                ("gradient", "Hessian"), results, references, terms, strict=False
+            ):
+                # Masked first, so that a NaN stays in its own direction.
+                values = (np.where(directions != 0, result, 0) * directions).sum(axis=1)
+                tolerance = doubt + rounding * (abs(directions) @ size + abs(expected))
+                j = int(np.nan_to_num(abs(values - expected) / tolerance, nan=np.inf).argmax())
+                yield quantity, method, j, np.array([values[j], expected[j], tolerance[j]])
 
     def taylor(self) -> Taylor:
         point, steps = self._points["random point 1"], np.geomspace(1, 1e-6, 13)

@@ -43,6 +43,7 @@ class GradientCheck(Shown):
     comparisons: list[Comparison]
     taylor: Taylor
     scope: str
+    untested: tuple[str, ...] = ()  # arguments that were not varied, and methods that cannot run
 
     @property
     def worst(self) -> Comparison:
@@ -91,9 +92,11 @@ class GradientCheck(Shown):
             f"{worst.expected:.9g}: an error of {worst.error:.2g} against a tolerance of "
             f"{worst.tolerance:.2g}."
         )
-        heading = [f"Gradient check {'passed' if self.passed else 'FAILED'}", self.scope]
+        title = f"Gradient check {'passed' if self.passed else 'FAILED'}"
+        if self.untested:
+            title += f"; untested: {', '.join(self.untested)}"
         return Summary(
-            heading,
+            [title, self.scope],
             ["", "dtype", "worst point", "coordinate", "error", "tolerance", ""],
             rows,
             [verdict],
@@ -109,6 +112,7 @@ class GradientCheck(Shown):
         return strict(
             {
                 "passed": self.passed,
+                "untested": list(self.untested),
                 "worst": entry(self.worst),
                 "comparisons": [*map(entry, self.comparisons)],
             }

@@ -11,8 +11,17 @@ import numpy as np
 
 from logreg_jax.core import cost as core
 from logreg_jax.core.blocks import AnyArray, matmul
+from logreg_jax.core.compiling import compiled
 from logreg_jax.core.cost import Params
 from logreg_jax.errors import InputError
+from logreg_jax.gradcheck.numerical import Sample
+
+# The names by which a function may ask for each argument that the check can vary.
+SPELLINGS = {
+    "l2": ("l2", "lam", "lambda_", "lmbda", "reg", "ridge"),
+    "weights": ("weights", "weight", "sample_weight", "sample_weights", "w"),
+    "offset": ("offset", "offsets"),
+}
 
 
 def as_params(point: AnyArray, outputs: int) -> Params:
@@ -28,15 +37,43 @@ def as_point(params: Any, xp: Any = jnp) -> AnyArray:
 def call(function: Callable[..., Any], params: Params, rows: tuple[Any, ...]) -> Any:
     """Call with (params, X, y), and those of l2, weights and offset that the function takes."""
     X, y, weights, offset, l2 = rows
-    return function(
-        params, X, y, **accepted(function, {"l2": l2, "weights": weights, "offset": offset})
+    given = {"l2": l2, "weights": weights, "offset": offset}
+    return function(params, X, y, **{name: given[role] for name, role in roles(function).items()})
+
+
+def _further_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    """Those that (params, X, y) do not fill."""
+    parameters = inspect.signature(function).parameters.values()
+    return [p for i, p in enumerate(parameters) if i >= 3 or p.kind > p.VAR_POSITIONAL]
+
+
+def roles(function: Callable[..., Any]) -> dict[str, str]:
+    """By the function's own name for it: which of l2, weights and offset a parameter is."""
+    parameters = _further_parameters(function)
+    names, takes_any = (
+        {p.name for p in parameters},
+        any(p.kind is p.VAR_KEYWORD for p in parameters),
     )
+    found = {}
+    for role, spellings in SPELLINGS.items():
+        if name := next(filter(names.__contains__, spellings), role if takes_any else None):
+            found[name] = role
+    return found
 
 
-def accepted(function: Callable[..., Any], keywords: dict[str, Any]) -> dict[str, Any]:
-    taken = inspect.signature(function).parameters
-    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in taken.values())
-    return {name: value for name, value in keywords.items() if takes_any or name in taken}
+def left_at_default(function: Callable[..., Any]) -> list[str]:
+    """The parameters whose meaning the check does not know."""
+    left, known = [], roles(function)
+    for p in _further_parameters(function):
+        if p.name in known or p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD):
+            continue
+        if p.default is p.empty:
+            raise InputError(
+                f"The check has no value for your function's argument {p.name!r}. Name it l2, "
+                "weights or offset if it is one of those, or else give it a default."
+            )
+        left.append(p.name)
+    return left
 
 
 class Subject(NamedTuple):
@@ -44,6 +81,7 @@ class Subject(NamedTuple):
     cost: Callable[..., Any] | None
     loss: Callable[..., Any] | None
     regularizer: Callable[..., Any] | None
+    forward: bool = True  # whether it can be differentiated in forward mode
 
     @property
     def is_built_in(self) -> bool:
@@ -64,22 +102,34 @@ def rows_in(sample: tuple[Any, ...], dtype: Any) -> tuple[Any, ...]:
     return jax.tree.map(lambda array: np.asarray(array, dtype), tuple(sample[:5]))
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(compiled, static=0)
 def values(subject: Subject, points: AnyArray, rows: tuple[Any, ...]) -> AnyArray:
     return jax.vmap(subject.value, (0, None))(points, rows)
 
 
-@partial(jax.jit, static_argnums=0)
+def has_forward_mode(subject: Subject, sample: Sample) -> bool:
+    """A `custom_vjp` has none. JAX may say so only when it lowers the function."""
+    rows = rows_in(sample, np.float32)
+    point = np.zeros((sample.X.shape[1] + 1) * sample.outputs, np.float32)
+    try:
+        jax.jit(lambda at: jax.jvp(partial(subject.value, rows=rows), (at,), (at,))).lower(point)
+    except TypeError as error:
+        if "custom_vjp" not in str(error):
+            raise
+        return False
+    return True
+
+
+@partial(compiled, static=0)
 def derivatives(
     subject: Subject, point: AnyArray, across: AnyArray, rows: tuple[Any, ...]
 ) -> dict[str, Any]:
     """By method: the gradient (P,), and the Hessian times `across`."""
     value = partial(subject.value, rows=rows)
     reverse, pull_back = jax.vjp(jax.grad(value), point)
-    found = {
-        "reverse mode": (reverse, pull_back(across)[0]),
-        "forward mode": jax.jvp(jax.jacfwd(value), (point,), (across,)),
-    }
+    found = {"reverse mode": (reverse, pull_back(across)[0])}
+    if subject.forward:
+        found["forward mode"] = jax.jvp(jax.jacfwd(value), (point,), (across,))
     if subject.is_built_in:
         params = as_params(point, subject.outputs)
         gradient = as_point(call(core.closed_form_gradient, params, rows))
