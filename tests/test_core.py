@@ -105,3 +105,20 @@ def test_sampling_follows_the_model():
 def test_a_column_of_labels_does_not_broadcast():
     with pytest.raises(ValueError, match="shape"):
         lr.loss(lr.Params(jnp.ones(1), 0.0), jnp.ones((4, 1)), jnp.ones((4, 1)))
+
+
+@pytest.mark.parametrize("function", [lr.loss, lr.cost, lr.log_likelihood, lr.closed_form_gradient])
+@pytest.mark.parametrize(("classes", "bad"), [((), -1), ((), np.nan), ((3,), 3), ((3,), 0.5)])
+def test_a_label_that_the_model_lacks_gives_no_number(function, classes, bad):
+    params, X = lr.Params(np.ones((1, *classes)), np.zeros(classes)), np.ones((3, 1))
+    y = np.array([1, bad, 0])
+    for labels in (y, jnp.asarray(y)):
+        with pytest.raises(lr.InputError, match="in row 1"):
+            function(params, X, labels)
+    assert np.isnan(jax.tree.leaves(jax.jit(function)(params, X, y))[0]).all()
+
+
+def test_padding_of_weight_zero_may_have_any_label():
+    params, X, y = lr.Params(np.ones(1), 0.0), np.ones((3, 1)), np.array([1, -1, 1])
+    for loss in (lr.loss, jax.jit(lr.loss)):
+        close(loss(params, X, y, np.array([1, 0, 1])), -log_expit(1), 1e-6)

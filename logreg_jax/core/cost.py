@@ -2,16 +2,18 @@
 
 Shapes: X is (n, d); y, weights and offset are (n,). A binary model has coef (d,), a scalar
 intercept and y between 0 and 1. A multinomial one has coef (d, k), intercept (k,) and y in 0..k−1.
+Any other label is an error, or gives NaN under a trace, unless its row has weight zero.
 """
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from logreg_jax.core.blocks import matmul
+from logreg_jax.core.blocks import AnyArray, matmul
 from logreg_jax.core.link import as_float, sigmoid, sigmoid_pair
 from logreg_jax.core.losses import logistic_loss, softmax_loss
 from logreg_jax.errors import InputError
@@ -40,9 +42,9 @@ def log_likelihood(
 ) -> Array:
     """Σ wᵢ log P(yᵢ | xᵢ), a scalar, for X (n, d) and y, weights and offset (n,)."""
     z = logits(params, X, offset)
-    labels = _per_row("y", y, z)
+    labels, w = _labels_and_weights(y, weights, z)
     losses = logistic_loss(z, labels) if z.ndim == 1 else softmax_loss(z, labels)
-    return -jnp.sum(losses * _weights(weights, z))
+    return -jnp.sum(losses * w)
 
 
 def loss(
@@ -83,7 +85,7 @@ def closed_form_gradient(
 ) -> Params:
     """(Σ wᵢ (σ(zᵢ) − yᵢ) xᵢ + l2·coef) / m, shaped like `params`. Equals `jax.grad(cost)`."""
     z, coef = logits(params, X, offset), as_float(params.coef)
-    labels, w = _per_row("y", y, z), _weights(weights, z)
+    labels, w = _labels_and_weights(y, weights, z)
     if z.ndim == 1:
         p, q = sigmoid_pair(z)
         residual = w * ((1 - labels) * p - labels * q)
@@ -110,8 +112,34 @@ def _per_row(name: str, values: ArrayLike, z: Array) -> Array:
     return jnp.asarray(values).astype(z.dtype)
 
 
-def _weights(weights: ArrayLike | None, z: Array) -> Array:
-    return jnp.ones(len(z), z.dtype) if weights is None else _per_row("weights", weights, z)
+def _labels_and_weights(y: ArrayLike, weights: ArrayLike | None, z: Array) -> tuple[Array, Array]:
+    labels = _per_row("y", y, z)
+    w = jnp.ones(len(z), z.dtype) if weights is None else _per_row("weights", weights, z)
+    outputs = 1 if z.ndim == 1 else z.shape[1]
+    if _is_readable(y) and _is_readable(weights):
+        given = np.asarray(y)
+        wrong = ~is_label(given, outputs) & (weights is None or np.asarray(weights) != 0)
+        if wrong.any():
+            wanted = "between 0 and 1" if outputs == 1 else f"a class from 0 to {outputs - 1}"
+            raise InputError(
+                f"y has {given[wrong][0]} in row {wrong.argmax()}, but must be {wanted}. "
+                "Recode the labels, or use fit, which takes any."
+            )
+        return labels, w
+    return labels, w * jnp.where(is_label(labels, outputs) | (w == 0), 1, jnp.nan)
+
+
+def _is_readable(values: ArrayLike | None) -> bool:
+    if isinstance(values, jax.core.Tracer):
+        return False
+    return not isinstance(values, Array) or values.is_fully_addressable
+
+
+def is_label(y: AnyArray, outputs: int) -> AnyArray:
+    """Elementwise: whether a model with so many logits to a row can take `y`."""
+    if outputs == 1:
+        return (y >= 0) & (y <= 1)
+    return (y >= 0) & (y < outputs) & (y % 1 == 0)
 
 
 def _per_coef(strength: ArrayLike, coef: Array) -> Array:
