@@ -1,3 +1,6 @@
+import shutil
+
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -7,7 +10,7 @@ from scipy.special import expit
 import logreg_jax as lr
 from logreg_jax.estimation import checkpoint
 from logreg_jax.rows import shuffling
-from tests.support import close, simulate, simulate_classes
+from tests.support import ROOT, close, python, simulate, simulate_classes
 
 X, Y = simulate(1000, 3)
 ADAM = optax.adam(optax.cosine_decay_schedule(0.05, 200))
@@ -96,3 +99,78 @@ def test_another_runs_checkpoint_is_refused_and_kept(tmp_path):
         with pytest.raises(ValueError, match="not a checkpoint of this run"):
             lr.fit(X, y, l2=2, solver=lr.MiniBatch(optimizer, 64, 4, seed, checkpoint=path))
     assert path.read_bytes() == content
+
+
+def test_rows_of_weight_zero_are_in_no_batch():
+    kept, plan = np.arange(1000) % 2 == 0, lr.MiniBatch(optax.sgd(0.3), 100, 1)
+    weighted, dropped = (
+        lr.fit(X, Y, weights=kept, solver=plan),
+        lr.fit(X[kept], Y[kept], solver=plan),
+    )
+    assert weighted.method.steps == 5
+    close(weighted.coef, dropped.coef, 1e-12)
+
+
+@pytest.mark.parametrize("limit", [0, 5, 16, 22])
+def test_max_steps_ends_a_run_that_can_then_go_on(limit, tmp_path, monkeypatch):
+    monkeypatch.setattr(shuffling, "STACK_ENTRIES", 1024)
+    monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN_SAVES", 0)
+    plan = lr.MiniBatch(optax.sgd(0.3), 64, 4, checkpoint=tmp_path / "run.npz")
+    model = lr.fit(X, Y, solver=plan, max_steps=limit)
+    assert (model.status, model.method.steps) == ("max_steps", limit)
+    orders = [np.random.default_rng([0, epoch]).permutation(1000) for epoch in range(4)]
+    batches = [batch for order in orders for batch in np.split(order, range(64, 1000, 64))]
+    A, thetas = np.c_[np.ones(1000), X], [np.zeros(4)]
+    for batch in batches:
+        residuals = expit(A[batch] @ thetas[-1]) - Y[batch]
+        thetas.append(thetas[-1] - 0.3 * A[batch].T @ residuals / len(batch))
+    close(model.coef, thetas[limit][1:], 1e-11)
+    close(lr.fit(X, Y, solver=plan).coef, thetas[-1][1:], 1e-11)
+
+
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+@pytest.mark.parametrize("container", [np.asarray, scipy.sparse.csr_array, jnp.asarray])
+def test_a_timestamp_trains_like_any_column(container, precision, x64):
+    plan = lr.MiniBatch(ADAM, 64, 12)
+    model = lr.fit(container(X + np.r_[0, 1.7e9, 0]), Y, solver=plan, precision=precision)
+    assert model.status == "max_steps"
+    close(model.coef, lr.fit(X, Y).coef, 0, absolute=0.02)
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [optax.noisy_sgd(0.1, key=3), optax.adam(0.05, mu_dtype=jnp.bfloat16)],
+    ids=["random key", "bfloat16"],
+)
+def test_any_optimiser_state_resumes_exactly(optimizer, tmp_path):
+    def coef(epochs, path=None):
+        return lr.fit(X, Y, solver=lr.MiniBatch(optimizer, 64, epochs, checkpoint=path)).coef
+
+    coef(2, tmp_path / "run.npz")
+    np.testing.assert_array_equal(coef(4, tmp_path / "run.npz"), coef(4))
+
+
+def test_a_checkpoint_of_format_1_ends_as_its_release_would_have(tmp_path):
+    path = shutil.copy(ROOT / "tests/fixtures/checkpoint_v1.npz", tmp_path)
+    for epochs in (3, 4):
+        plan = lr.MiniBatch(optax.adam(1e-6), 64, epochs, checkpoint=path)
+        model = lr.fit(X + np.r_[0, 0, 5000], Y, l2=2, weights=np.arange(1000) % 3, solver=plan)
+    close(model.coef, [5.610406376567658e-05, 5.81749391777643e-05, -2.507216404443392e-05])
+
+
+def test_explicit_meshes_give_the_unsharded_answer():
+    python(
+        """
+import jax, optax, logreg_jax as lr
+from tests.support import close, simulate
+X, y = simulate(200, 3)
+X, plan, mesh = X.astype("f4"), lr.MiniBatch(optax.sgd(0.3), 64, 2), jax.make_mesh((4,), ("d",))
+expected = lr.fit(X, y, solver=plan).coef
+sharded = jax.device_put(X, jax.NamedSharding(mesh, jax.P("d")))
+close(lr.fit(sharded, y, solver=plan).coef, expected, 1e-5)
+with jax.set_mesh(mesh):
+    for rows in (X, sharded):
+        close(lr.fit(rows, y, solver=plan).coef, expected, 1e-5)
+""",
+        JAX_NUM_CPU_DEVICES="4",
+    )

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from logreg_jax.core.blocks import AnyArray, Dense, matmul, static
-from logreg_jax.matrices import is_jax, is_sparse
+from logreg_jax.core.blocks import AnyArray, Dense, static
+from logreg_jax.matrices import centred, is_jax, is_sparse
 from logreg_jax.rows.base import Rows
 from logreg_jax.rows.piece import aligned_empty, vector_dtype
 from logreg_jax.threads import in_parallel
@@ -34,9 +34,9 @@ class Batches(NamedTuple):
     offset: AnyArray
 
     def operator(self, centre: AnyArray) -> Any:
-        """Of a single batch."""
+        """Of a single batch. `centre` is what remains to be subtracted from dense rows."""
         if isinstance(self.X, Entries):
-            return _SparseBatch(self.X, centre, len(self.y))
+            return _SparseBatch(self.X, len(self.y), len(centre))
         return Dense(self.X.astype(centre.dtype) - centre[None])
 
 
@@ -46,49 +46,74 @@ class _SparseBatch:
     """The two products of an `Operator`, in a form that can be traced."""
 
     entries: Entries
-    centre: AnyArray
     count: int = static()
+    width: int = static()
 
     def dot(self, theta: AnyArray) -> AnyArray:
         values, rows, columns = self.entries
         sums = jax.ops.segment_sum((values * theta[1:][columns].T).T, rows, self.count)
-        return sums + theta[0] - matmul(self.centre, theta[1:])
+        return sums + theta[0]
 
     def transpose_dot(self, r: AnyArray) -> AnyArray:
-        theta = jnp.zeros((len(self.centre) + 1, *r.shape[1:]), r.dtype)
+        theta = jnp.zeros((self.width + 1, *r.shape[1:]), r.dtype)
         return jax.linear_transpose(self.dot, theta)(r)[0]
 
 
-def shuffled(rows: Rows, size: int, seed: list[int], skip: int) -> Iterator[tuple[Batches, int]]:
-    """Each stack after the first `skip`, and how many of its rows count."""
-    X, *vectors = rows.data[:4]
-    order = np.random.default_rng(seed).permutation(rows.n)
-    # The most values that a batch can hold.
-    room = int(np.sort(np.diff(X.indptr))[-size:].sum()) if is_sparse(X) else size * rows.d
-    batches = min(max(STACK_ENTRIES // (room + size), 1), -(-rows.n // size))
-    length = batches * size
+class Shuffler:
+    """Deals the rows numbered `chosen` into batches of `size`, or all rows if it is None."""
 
-    def gather(start: int) -> tuple[Batches, int]:
-        chosen = order[start : start + length]
-        # The last stack is filled up from the start, so that no batch holds a row twice.
-        index = np.r_[chosen, order[: length - len(chosen)]].reshape(batches, size)
-        values = _entries(X, index, room, rows.dtype) if is_sparse(X) else _dense(X, index)
-        taken = jax.tree.map(lambda v: v[index].astype(vector_dtype(v, rows.dtype)), vectors)
-        return Batches(values, *taken), len(chosen)
+    def __init__(self, rows: Rows, size: int, chosen: np.ndarray | None) -> None:
+        X = rows.data.X
+        self._rows, self._chosen = rows, chosen
+        self.n = rows.n if chosen is None else len(chosen)
+        self.size = size = min(size, self.n)
+        self.per_epoch = -(-self.n // size)
+        # The most values that a batch can hold.
+        self._room = (
+            int(np.sort(np.diff(X.indptr))[-size:].sum()) if is_sparse(X) else size * rows.d
+        )
+        self.per_stack = min(max(STACK_ENTRIES // (self._room + size), 1), self.per_epoch)
+        # Centred before it is rounded, or a timestamp would lose all its variation.
+        self._narrows = X.dtype.itemsize > rows.dtype.itemsize
+        self.remaining_centre = (0 * rows.centre if self._narrows else rows.centre).astype(
+            rows.dtype
+        )
 
-    # Random rows are slow to fetch, so on the host all cores fetch ahead.
-    return (map if is_jax(X) else in_parallel)(gather, range(skip * length, rows.n, length))
+    def stacks(self, seed: list[int], skip: int) -> Iterator[tuple[Batches, int]]:
+        """Each stack after the first `skip`, and how many of its rows count."""
+        rows, length = self._rows, self.per_stack * self.size
+        order = np.random.default_rng(seed).permutation(self.n)
+        order = order if self._chosen is None else self._chosen[order]
+
+        def gather(start: int) -> tuple[Batches, int]:
+            dealt = order[start : start + length]
+            # The last stack is filled up from the start, so that no batch holds a row twice.
+            index = np.r_[dealt, order[: length - len(dealt)]].reshape(-1, self.size)
+            vectors = jax.tree.map(
+                lambda v: v[index].astype(vector_dtype(v, rows.dtype)), rows.data[1:4]
+            )
+            return Batches(self._values(index), *vectors), len(dealt)
+
+        # Random rows are slow to fetch, so on the host all cores fetch ahead.
+        fetch = map if is_jax(rows.data.X) else in_parallel
+        return fetch(gather, range(skip * length, self.n, length))
+
+    def _values(self, index: np.ndarray) -> AnyArray | Entries:
+        X, centre, dtype = self._rows.data.X, self._rows.centre, self._rows.dtype
+        if is_sparse(X):
+            room = self._room + self.size * np.count_nonzero(centre)
+            return _entries(centred(X[index.ravel()], centre), self.size, room, dtype)
+        if self._narrows:
+            with jax.enable_x64(True):
+                return (X[index] - centre[None, None]).astype(dtype)
+        if is_jax(X) or not X.flags.c_contiguous:
+            return X[index]
+        return X.take(index, 0, aligned_empty((*index.shape, X.shape[1]), X.dtype), mode="clip")
 
 
-def _dense(X: AnyArray, index: np.ndarray) -> AnyArray:
-    if is_jax(X) or not X.flags.c_contiguous:
-        return X[index]
-    return X.take(index, 0, aligned_empty((*index.shape, X.shape[1]), X.dtype), mode="clip")
-
-
-def _entries(X: Any, index: np.ndarray, room: int, dtype: np.dtype) -> Entries:
-    taken, (batches, size) = X[index.ravel()], index.shape
-    batch, row = np.divmod(np.repeat(np.arange(index.size), np.diff(taken.indptr)), size)
+def _entries(taken: Any, size: int, room: int, dtype: np.dtype) -> Entries:
+    count, batches = taken.shape[0], taken.shape[0] // size
+    batch, row = np.divmod(np.repeat(np.arange(count), np.diff(taken.indptr)), size)
     place = batch, np.arange(taken.nnz) - taken.indptr[batch * size]
     entries = Entries(*(np.zeros((batches, room), kind) for kind in (dtype, np.int32, np.int32)))
     entries.values[place], entries.rows[place] = taken.data, row

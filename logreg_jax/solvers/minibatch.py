@@ -10,6 +10,7 @@ from jax import lax
 
 from logreg_jax.core import sums
 from logreg_jax.core.blocks import AnyArray, Block
+from logreg_jax.core.compiling import compiled
 from logreg_jax.errors import InputError
 from logreg_jax.rows.shuffling import Batches
 from logreg_jax.solvers.first_order import Iterate, Optax
@@ -20,6 +21,7 @@ from logreg_jax.solvers.objective import Objective
 class MiniBatch:
     """Train with an optax `optimizer` on batches of rows, reshuffled from `seed` each epoch.
 
+    Rows of weight zero are in no batch. `max_steps` of `fit` ends the run before its `epochs` do.
     `optimizer` may also be a function from the total number of steps to an optimiser.
     `validation` is `(X, y[, weights])` or a table: training stops after `patience` epochs without
     a lower loss on it, and returns the best epoch. `checkpoint` is a file that is replaced
@@ -41,12 +43,13 @@ class MiniBatch:
                 raise InputError(f"{name} must be a whole number from {least} up, not {value!r}.")
 
 
-@jax.jit
+@compiled
 def train_on(
     solver: Optax,
     objective: Objective,
     iterate: Iterate,
     batches: Batches,
+    centre: AnyArray,
     count: AnyArray,
     rows_per_weight: AnyArray,
 ) -> Iterate:
@@ -62,8 +65,8 @@ def train_on(
         # Scaled by the row count and not by the batch's own weight, which would bias the gradient.
         weights = present * rows_per_weight * objective.total_weight / present.sum()
         weights *= 1 if batch.weights is None else batch.weights
-        X = batch.operator(objective.centre)
-        block = Block(X, batch.y, weights.astype(objective.centre.dtype), batch.offset)
+        X = batch.operator(centre)
+        block = Block(X, batch.y, weights.astype(centre.dtype), batch.offset)
 
         def cost(params: Any) -> AnyArray:
             theta = objective.theta(params)
