@@ -1,13 +1,14 @@
 import contextlib
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import logreg_jax as lr
-from logreg_jax.experiment import trials
+from logreg_jax.experiment import running, trials
 from logreg_jax.experiment.config import read_points
 from logreg_jax.experiment.samples import simulate
 from tests.support import ROOT, close, invoke
@@ -156,3 +157,52 @@ def test_a_grid_names_what_has_no_estimate_and_keeps_weights_out_of_the_formula(
     assert "coef.w" not in bare
     assert pd.isna(bare["coef.twice"])
     close(ridge["coef.twice"], 2 * ridge["coef.x"])
+
+
+def run(text, tmp_path):
+    (tmp_path / "run.toml").write_text(text)
+    return lr.run_experiment(tmp_path / "run.toml", tmp_path / "out")
+
+
+def test_a_short_sgd_run_is_plotted_by_step_against_the_exact_optimum(tmp_path, monkeypatch):
+    drawn = {}
+    monkeypatch.setattr(running, "save", lambda ax, path: drawn.update({path.stem: ax}))
+    results = run(
+        "[data.simulation]\nrows = 1000\ncolumns = 3\n[split]\nvalidation = 0.5\n[solver]\n"
+        'name = "sgd"\nbatch_size = 100\nepochs = 2\n[grid]\nsolver.step_size = [0.1, 0.3]',
+        tmp_path,
+    )
+    assert [row["steps"] for row in results] == [10, 10]
+    assert list(pd.read_csv(tmp_path / "out/histories/0.csv").step) == [0, 5, 10]
+    config = read_points(tmp_path / "run.toml")[0].config
+    sample = running.make_sample(config.data, config.split, False, tmp_path, 0)
+    least = lr.fit(sample.data[~sample.held_out], sample.y[~sample.held_out]).cost
+    for line, row in zip(drawn["convergence"].lines, results, strict=True):
+        assert list(line.get_xdata()) == [0, 5, 10]
+        close(line.get_ydata()[[0, -1]], [np.log(2) - least, row["cost"] - least], 1e-6)
+    assert len(drawn["convergence"].get_legend().texts) == 2
+
+
+@pytest.mark.parametrize(("given", "kind"), [("", "sampling"), ("frequency", "frequency")])
+def test_a_split_keeps_the_kind_of_weights(given, kind, tmp_path):
+    table = pd.DataFrame({"x": range(40), "w": [5, 7] * 20, "y": [0, 1, 1, 0, 1] * 8})
+    table.to_csv(tmp_path / "data.csv", index=False)
+    data = '[data]\nfile = "data.csv"\nformula = "y ~ x"\nweights = "w"\n'
+    option = f'weight_type = "{given}"\n' if given else ""
+    run(data + option + "[split]\nvalidation = 0.5\n[model]\ncheck = true", tmp_path)
+    assert kind in (tmp_path / "out/summaries/0.txt").read_text().lower()
+
+
+@pytest.mark.parametrize("task", ["path", "cv"])
+def test_a_search_and_its_final_fit_standardise_as_the_library_does(task, tmp_path):
+    table = pd.DataFrame({"x": 1000 * np.arange(40), "y": [0, 0, 0, 1] * 5 + [0, 1, 1, 1] * 5})
+    table.to_csv(tmp_path / "data.csv", index=False)
+    (row,) = run(
+        f'[data]\nfile = "data.csv"\nformula = "y ~ x"\n[model]\ntask = "{task}"\ncount = 5',
+        tmp_path,
+    )
+    if task == "path":
+        expected = lr.path(table, "y ~ x", count=5).coef[-1]
+    else:
+        expected = lr.cross_validate(table, "y ~ x", count=5, folds=5).model.coef
+    close(row["coef.x"], expected[0], 1e-4)

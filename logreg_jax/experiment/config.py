@@ -68,6 +68,7 @@ class DataConfig:
     formula: str | None = None
     positive: Label | None = None
     weights: str | None = None
+    weight_type: str | None = None
     offset: str | None = None
     trials: str | None = None
     cluster: str | None = None
@@ -105,7 +106,7 @@ class ModelConfig:
     l1: float = 0.0
     intercept: bool = True
     multinomial: bool = False
-    standardize: bool = False
+    standardize: bool | None = None  # None leaves it to the task's function
     firth: bool = False
     class_weight: str | None = None
     penalty_factor: dict[str, float] | None = None

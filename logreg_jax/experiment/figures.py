@@ -8,22 +8,25 @@ from matplotlib.axes import Axes
 
 from logreg_jax.experiment.trials import Trial
 from logreg_jax.model import log_probabilities, probabilities
+from logreg_jax.records import History
 from logreg_jax.report import plots
 from logreg_jax.report.canvas import GREY, label, legend, new_axes, prepared
 
 MOST_ROWS = 2000
 
 
-def figures(trials: list[Trial], results: list[dict[str, Any]]) -> Iterator[tuple[str, Axes]]:
-    """Each plot with its file's name."""
+def figures(
+    trials: list[Trial], results: list[dict[str, Any]], optimum: float | None
+) -> Iterator[tuple[str, Axes]]:
+    """Each plot with its file's name. `optimum` is the least cost, if all trials share one."""
     histories = {
         t.point.label: t.history for t in trials if t.history and np.isfinite(t.history.cost).any()
     }
-    configs = [trial.point.config for trial in trials]
-    if len({(repr(c.data), c.split, repr(c.model)) for c in configs}) == 1 and len(histories) > 1:
-        yield "convergence", plots.convergence(histories, _axes())
-    elif histories:  # different objectives share no least cost
-        yield "convergence", _gradient_norms(histories)
+    steps = {t.point.label: t.recorded_steps for t in trials if t.history}
+    if histories and optimum is not None:
+        yield "convergence", plots.convergence(histories, _axes(), optimum=optimum, steps=steps)
+    elif histories:
+        yield "convergence", _gradient_norms(histories, steps)
     for index, trial in enumerate(trials):
         for name, draw in {"path": plots.path, "cv": plots.cross_validation}.items():
             if name in trial.extras:
@@ -56,10 +59,10 @@ def _axes() -> Axes:
     return new_axes(7, 4.5)
 
 
-def _gradient_norms(histories: dict[str, Any]) -> Axes:
+def _gradient_norms(histories: dict[str, History], steps: dict[str, np.ndarray]) -> Axes:
     ax = prepared(_axes(), "Convergence", "step", "norm of the cost's gradient")
     for name, history in histories.items():
-        ax.semilogy(np.clip(history.gradient_norm, 1e-17, 1e17), label=label(name))
+        ax.semilogy(steps[name], np.clip(history.gradient_norm, 1e-17, 1e17), label=label(name))
     return legend(ax)
 
 

@@ -19,7 +19,7 @@ from logreg_jax.experiment.config import Point, read_points
 from logreg_jax.experiment.figures import figures
 from logreg_jax.experiment.samples import Sample, make_sample
 from logreg_jax.experiment.scoring import MOST_COEFFICIENT_COLUMNS, result_row
-from logreg_jax.experiment.trials import Trial, run_trials
+from logreg_jax.experiment.trials import Trial, least_cost, run_trials
 from logreg_jax.output import PathArgument
 from logreg_jax.report.canvas import save
 
@@ -45,12 +45,15 @@ def run_experiment(
         samples[key] = make_sample(*key, Path(config).parent, process_id or 0)
     trials = run_trials(points, [samples[key] for key in keys])
     results = [{"point": index, **result_row(trial)} for index, trial in enumerate(trials)]
+    optimum = least_cost(trials)  # a fit, so every process takes part
     if not process_id:
         partial = out.with_name(f".{out.name}.{secrets.token_hex(4)}.part")
         partial.mkdir(parents=True)
         try:
             shutil.copyfile(config, partial / "config.toml")
             _write(partial, points, trials, results)
+            for name, ax in figures(trials, results, optimum):
+                save(ax, partial / f"{name}.png")
             partial.rename(out)  # fails if the folder has filled meanwhile
         finally:
             shutil.rmtree(partial, ignore_errors=True)
@@ -94,15 +97,13 @@ def _write(
                 trial.model.to_dict()
                 | {name: extra.to_dict() for name, extra in trial.extras.items()},
             )
-    for name, ax in figures(trials, results):
-        save(ax, folder / f"{name}.png")
 
 
 def _history_text(trial: Trial) -> str:
     history, dataset = trial.history, trial.sample.dataset
     assert history is not None
     columns = {
-        "step": range(len(history.cost)),
+        "step": trial.recorded_steps,
         "cost": history.cost,
         "gradient_norm": history.gradient_norm,
     }

@@ -85,7 +85,12 @@ def make_sample(
     }
     with processes.together():
         inputs = gather(data, y, roles, config.options, multinomial=multinomial)
-        dataset = make_dataset(inputs, positive=config.positive, multinomial=multinomial)
+        dataset = make_dataset(
+            inputs,
+            positive=config.positive,
+            multinomial=multinomial,
+            weight_type=config.weight_type,
+        )
     design = inputs.recipe.design
     if split.validation and design is not None and any(part.constants for part in design.parts):
         raise InputError(

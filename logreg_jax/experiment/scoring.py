@@ -26,13 +26,7 @@ def result_row(trial: Trial) -> dict[str, Any]:
     sample, config, dataset = trial.sample, trial.point.config.model, trial.sample.dataset
     row = {**trial.point.changes, "status": trial.status, "steps": trial.steps}
     with np.errstate(all="ignore"):  # a diverged trial is a result too
-        row["cost"] = (
-            trial.model.cost
-            if trial.model
-            else float(trial.history.cost[-1])
-            if trial.history
-            else None
-        )
+        row["cost"] = trial.cost
         z = logits(trial)
         for name, chosen in {"train": ~sample.held_out, "validation": sample.held_out}.items():
             if chosen.any():

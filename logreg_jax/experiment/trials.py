@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from logreg_jax.errors import InputError
-from logreg_jax.experiment.config import Config, ModelConfig, Point
+from logreg_jax.experiment.config import Config, ModelConfig, Point, SolverConfig
 from logreg_jax.experiment.samples import Sample
 from logreg_jax.fitting import fit
 from logreg_jax.matrices import is_sparse
@@ -38,6 +38,23 @@ class Trial:
     # Further results by name, each with `summary` and `to_dict`.
     extras: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def cost(self) -> float | None:
+        if self.model is not None:
+            return self.model.cost
+        return None if self.history is None else float(self.history.cost[-1])
+
+    @property
+    def recorded_steps(self) -> np.ndarray:
+        """The step of each entry in the history. Mini-batches make one entry in each epoch."""
+        assert self.history is not None
+        size, sample = self.point.config.solver.batch_size, self.sample
+        entries = np.arange(len(self.history.cost))
+        if size is None:
+            return entries
+        per_epoch = -(-np.count_nonzero(sample.weights * ~sample.held_out) // size)
+        return np.minimum(entries * per_epoch, self.steps)
+
 
 def _can_vmap(config: Config, sample: Sample) -> bool:
     """Whether `solve` covers the point."""
@@ -45,6 +62,7 @@ def _can_vmap(config: Config, sample: Sample) -> bool:
         loss=config.model.loss,
         l2=config.model.l2,
         intercept=config.model.intercept,
+        standardize=False if config.model.standardize is False else None,
         threshold=config.model.threshold,
     )
     X = sample.dataset.X
@@ -90,6 +108,19 @@ def run_trials(points: list[Point], samples: list[Sample]) -> list[Trial]:
         if irregular and trial.model is None and trial.point.config.model.loss == "logistic":
             trials[index] = _alone(trial.point, trial.sample)
     return [trials[index] for index in range(len(points))]
+
+
+def least_cost(trials: list[Trial]) -> float | None:
+    """The cost at the exact optimum, if the trials race other solvers on one smooth objective."""
+    configs, sample = [trial.point.config for trial in trials], trials[0].sample
+    shared = len({(repr(c.data), c.split, repr(c.model)) for c in configs}) == 1
+    raced = any(c.solver.name != "auto" or c.solver.batch_size for c in configs)
+    if not (shared and raced) or configs[0].model.loss == "hinge":
+        return None
+    model = replace(configs[0].model, check=False, covariance="auto")
+    exact = Point({}, replace(configs[0], model=model, solver=SolverConfig(tol=1e-7)))
+    (trial,) = run_trials([exact], [sample])
+    return trial.cost if trial.status == "converged" else None
 
 
 def _together(points: list[Point], samples: list[Sample]) -> Iterator[Trial]:
@@ -148,7 +179,7 @@ def _alone(point: Point, sample: Sample) -> Trial:
             "fits in memory."
         )
     rows = sample.weighted_for(~sample.held_out)
-    names = "intercept", "multinomial", "standardize", "class_weight", "penalty_factor"
+    names = "intercept", "multinomial", "class_weight", "penalty_factor"
     keywords = rows | {name: getattr(model, name) for name in names}
     keywords |= {
         "positive": point.config.data.positive,
@@ -156,6 +187,10 @@ def _alone(point: Point, sample: Sample) -> Trial:
         "max_steps": solver.max_steps,
         "precision": solver.precision,
     }
+    if sample.dataset.weight_type is not None:  # the zeros of a split must not change the kind
+        keywords["weight_type"] = sample.dataset.weight_type
+    if model.standardize is not None:
+        keywords["standardize"] = model.standardize
     penalty: dict[str, Any] = {"l1": model.l1, "l2": model.l2}
     extras = {}
     if model.task != "fit":
@@ -169,8 +204,7 @@ def _alone(point: Point, sample: Sample) -> Trial:
         firth=model.firth,
         covariance=model.covariance,
         history=True,
-        **penalty,
-        **keywords,
+        **keywords | penalty,
     )
     if model.check:
         extras["assumptions"] = check_assumptions(fitted, sample.data, sample.y, **rows)
@@ -181,7 +215,7 @@ def _alone(point: Point, sample: Sample) -> Trial:
 
 def _resample(
     model: ModelConfig, sample: Sample, keywords: dict[str, Any]
-) -> tuple[Any, dict[str, float]]:
+) -> tuple[Any, dict[str, Any]]:
     """The task's result, and the penalty of the fit that goes with it."""
     if model.task == "bootstrap":
         penalty = {"l1": model.l1, "l2": model.l2}
@@ -197,11 +231,12 @@ def _resample(
     groups = keywords.pop("cluster", None)
     if model.task == "path":
         fits = path(sample.data, sample.y, **keywords)
-        return fits, {"l1": fits.l1[-1], "l2": fits.l2[-1]}
+        return fits, {"l1": fits.l1[-1], "l2": fits.l2[-1], "standardize": fits.standardize}
     scores = cross_validate(
         sample.data, sample.y, folds=model.folds, groups=groups, seed=model.seed, **keywords
     )
-    return scores, {"l1": scores.l1[scores.best], "l2": scores.l2[scores.best]}
+    chosen = scores.model.method
+    return scores, {"l1": chosen.l1, "l2": chosen.l2, "standardize": chosen.standardize}
 
 
 def _solver(config: Config, sample: Sample) -> Any:

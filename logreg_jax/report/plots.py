@@ -118,21 +118,37 @@ def threshold_trade_off(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
     return legend(ax)
 
 
-def convergence(histories: History | Mapping[str, History], ax: Axes | None = None) -> Axes:
-    """For one history, its gradient norm. For several by name, each cost above the least of all."""
+def convergence(
+    histories: History | Mapping[str, History],
+    ax: Axes | None = None,
+    *,
+    optimum: float | None = None,
+    steps: Mapping[str, np.ndarray] | None = None,
+    unit: str = "step",
+) -> Axes:
+    """For one history, its gradient norm. For several by name, each cost, or its gap to `optimum`.
+
+    A mini-batch history has an entry for each epoch: say so in `unit`, or give by name the `steps`
+    at which the entries were made.
+    """
     if isinstance(histories, History):
-        ax = prepared(ax, "Convergence", "step", "norm of the cost's gradient")
+        ax = prepared(ax, "Convergence", unit, "norm of the cost's gradient")
         ax.semilogy(
             np.maximum(histories.gradient_norm, 1e-17),
             marker="." if len(histories.cost) < 60 else "",
         )
         ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
         return ax
-    ax = prepared(ax, "Convergence", "step", "cost above the least reached")
-    least = min(np.nanmin(history.cost) for history in histories.values())
+    ax = prepared(ax, "Convergence", unit, "cost" if optimum is None else "cost above the optimum")
     for name, history in histories.items():
-        ax.plot(np.clip(history.cost - least, 1e-16, 1e16), label=label(name))
-    ax.set(yscale="log", xscale="symlog", xlim=(0, None))
+        cost = np.asarray(history.cost)
+        if optimum is not None:  # no gap can be told below the cost's rounding
+            cost = np.maximum(cost - optimum, np.finfo(cost.dtype).eps * optimum)
+        taken = np.arange(len(cost)) if steps is None else steps[name]
+        ax.plot(
+            taken, np.minimum(cost, 1e16), marker="." if len(cost) < 60 else "", label=label(name)
+        )
+    ax.set(yscale="log", xscale="symlog" if ax.dataLim.xmax > 200 else "linear", xlim=(0, None))
     return legend(ax)
 
 
