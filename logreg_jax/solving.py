@@ -1,19 +1,19 @@
 """`solve`: a fit that is a JAX function, for use under `jit`, `vmap` and `grad`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import NamedSharding, PartitionSpec
 from jax.tree_util import Partial
 
-from logreg_jax.core import sums
-from logreg_jax.core.blocks import AnyArray, Block, Dense, matmul
-from logreg_jax.core.cost import Params
+from logreg_jax.core.blocks import AnyArray, Block, Dense
+from logreg_jax.core.compiling import compiled
+from logreg_jax.core.cost import Params, is_label
 from logreg_jax.core.families import Binary, Family, Multinomial
 from logreg_jax.core.link import as_float
 from logreg_jax.core.losses import hinge_loss, logistic_loss, squared_loss
@@ -22,21 +22,20 @@ from logreg_jax.matrices import as_matrix, is_jax, is_sparse
 from logreg_jax.records import History
 from logreg_jax.solvers import drivers
 from logreg_jax.solvers.choice import resolve
+from logreg_jax.solvers.diagnosis import run_to_verdict
 from logreg_jax.solvers.first_order import FirstOrder, GradientDescent
 from logreg_jax.solvers.implicit import (
-    gradient_at,
-    newton_step,
     with_implicit_derivatives,
     without_closure,
 )
-from logreg_jax.solvers.metrics import Diagonal, Matrix
+from logreg_jax.solvers.metrics import Diagonal, Matrix, Metric
 from logreg_jax.solvers.minibatch import MiniBatch
 from logreg_jax.solvers.minimise import NEWTON, PLAIN_LBFGS, Settings
 from logreg_jax.solvers.objective import Objective
 from logreg_jax.solvers.problem import Problem
 from logreg_jax.solvers.quasi_newton import QuasiNewton
-from logreg_jax.solvers.settling import MOST_TIGHTENINGS, STEPS_AHEAD, TIGHTENING
-from logreg_jax.solvers.state import DEFAULT_TOL, State, initial_state, outcome
+from logreg_jax.solvers.state import DEFAULT_TOL, initial_state, outcome
+from logreg_jax.solvers.unrolled import take_steps
 from logreg_jax.status import EXPLANATIONS, Outcome
 
 LOSSES: dict[str, Callable[[Array, Array], Array]] = {
@@ -112,28 +111,31 @@ def solve(
     The parameters have derivatives with respect to X, y, l2, weights, offset and whatever `loss`
     and `regularizer` close over. They come from the implicit function theorem, so they cost one
     linear solve and are NaN unless the status is "converged".
+
+    A first-order solver with `tol=0` just takes `max_steps` steps, and the derivatives are those of
+    the steps: also with respect to `init`, the step size and whatever the optimiser closes over.
     """
     settings = Settings(resolve(solver), max_steps=max_steps)
     if isinstance(settings.solver, MiniBatch):
         raise InputError("Mini-batches run in fit, not in solve.")
     if isinstance(loss, str) and loss not in LOSSES:
         raise unknown("loss", loss, LOSSES)
-    X = _matrix(X)
+    X, y, weights, offset, l2 = _matrix(X), *map(_numbers, (y, weights, offset, l2))
+    init = None if init is None else Params(*map(_numbers, init))
     _check_shapes(X, classes, y=y, weights=weights, offset=offset, l2=l2, init=init)
     row_loss = LOSSES[loss] if isinstance(loss, str) else loss
     family = Binary(row_loss) if classes is None else Multinomial(classes)
-    weights = jnp.ones(len(X), X.dtype) if weights is None else weights
-    arrays = jax.tree.map(
-        lambda a: jnp.asarray(a).astype(X.dtype), _Arrays(X, *_as_arrays(y, weights, offset, l2))
-    )
     steps = settings.step_limit if family.smooth or max_steps is not None else 500
     name = settings.solver if isinstance(settings.solver, str) else ""
-    plan = _Plan(family, regularizer, name, intercept, steps + 1 if history else 0)
-    init = None if init is None else Params(*(jnp.asarray(part, X.dtype) for part in init))
-    return _solve(plan, arrays, None if name else settings.solver, init, tol, steps)
+    traced = any(isinstance(value, jax.core.Tracer) for value in (tol, steps))
+    fixed_steps = int(steps) if not name and not traced and tol == 0 else None
+    length = steps + 1 if history else 0
+    plan = _Plan(family, regularizer, name, intercept, length, fixed_steps)
+    arrays = _Arrays(X, y, weights, offset, l2)
+    return _solve_compiled(plan, arrays, None if name else settings.solver, init, tol, steps)
 
 
-def _matrix(X: Any) -> Array:
+def _matrix(X: Any) -> AnyArray:
     if is_sparse(X):
         raise InputError("solve takes dense rows. Use fit for sparse ones.")
     if not isinstance(X, list | tuple) and jnp.result_type(float) != np.float64:
@@ -144,14 +146,20 @@ def _matrix(X: Any) -> Array:
                 f"X is {X.dtype}, which JAX would round to float32. Enable float64 with "
                 "jax.config.update('jax_enable_x64', True), cast X yourself, or use fit."
             )
-    return as_float(X)
+    return _numbers(X)
 
 
-def _as_arrays(*values: Any) -> list[Any]:
+def _numbers(value: Any) -> AnyArray:
+    """An array, made without JAX if possible: each of its operations compiles for each shape."""
+    if value is None or is_jax(value):
+        return value
+    if any(map(is_jax, jax.tree.leaves(value))):
+        return jnp.asarray(value)
     try:
-        return [None if value is None else jnp.asarray(value) for value in values]
+        array = np.asarray(value)
+        return array if array.dtype.kind in "fV" else array.astype(float, casting="same_kind")
     except (TypeError, ValueError) as error:
-        raise InputError(f"y, weights, offset and l2 must be numbers: {error}") from error
+        raise InputError(f"X, y, weights, offset, l2 and init must be numbers: {error}") from error
 
 
 def _check_shapes(X: Array, classes: int | None, **given: Any) -> None:
@@ -185,6 +193,7 @@ class _Plan(NamedTuple):
     solver_name: str
     intercept: bool
     history_length: int
+    fixed_steps: int | None  # set if the result is so many steps, rather than an optimum
 
     @property
     def is_likelihood(self) -> bool:
@@ -197,7 +206,8 @@ def _pose(plan: _Plan, arrays: _Arrays, centre: Array) -> Problem:
     ridge = jnp.repeat(jnp.concatenate([jnp.zeros(1, X.dtype), jnp.broadcast_to(l2, d)]), k)
     index = jnp.arange(len(ridge))
     free = (index >= k) | plan.intercept
-    if k > 1:  # the first class is the reference wherever no penalty places the classes
+    if k > 1 and plan.fixed_steps is None:
+        # The first class is the reference wherever no penalty places the classes.
         free &= (index % k > 0) | (ridge > 0) | ((index >= k) & (plan.regularizer is not None))
     regularizer = plan.regularizer and Partial(plan.regularizer)
     objective = Objective(plan.family, centre, weights.sum(), free, ridge, None, regularizer)
@@ -205,21 +215,64 @@ def _pose(plan: _Plan, arrays: _Arrays, centre: Array) -> Problem:
     return Problem(block, objective, Matrix if len(ridge) <= MOST_FOR_MATRIX else Diagonal)
 
 
-@partial(jax.jit, static_argnums=0)
-def _solve(
+def _solve(plan: _Plan, *inputs: Any) -> Solution:
+    """Under a mesh with explicit axes, leave the sharding to the compiler; every device gets the
+    whole answer."""
+    meshes = [jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(inputs)]
+    explicit = [mesh for mesh in (jax.sharding.get_abstract_mesh(), *meshes) if mesh.explicit_axes]
+    if not explicit:
+        return _in_one_dtype(plan, *inputs)
+    return jax.sharding.auto_axes(
+        lambda *inputs: _in_one_dtype(plan, *inputs),
+        axes=explicit[0].explicit_axes,
+        out_sharding=NamedSharding(explicit[0], PartitionSpec()),
+    )(*inputs)
+
+
+_solve_compiled = compiled(_solve, static=0)
+
+
+def _in_one_dtype(
+    plan: _Plan, arrays: _Arrays, solver: Any, init: Params | None, tol: Any, max_steps: Any
+) -> Solution:
+    X = as_float(arrays.X)
+    if arrays.weights is None:
+        arrays = arrays._replace(weights=jnp.ones(len(X)))
+    arrays, init = jax.tree.map(lambda array: jnp.asarray(array, X.dtype), (arrays, init))
+    if plan.fixed_steps is None:
+        return _optimum(plan, arrays, solver, init, tol, max_steps)
+    return _after_steps(plan, arrays, solver, init, plan.fixed_steps)
+
+
+def _after_steps(
+    plan: _Plan, arrays: _Arrays, solver: FirstOrder, init: Params | None, count: int
+) -> Solution:
+    problem = _pose(plan, arrays, jnp.zeros_like(arrays.X[0]))
+    zero = problem.objective.params(jnp.zeros_like(problem.objective.ridge))
+    start = zero if init is None else jax.tree.map(jnp.add, zero, init)
+    params, code, steps, history = take_steps(_choose(plan, problem, solver), problem, start, count)
+    code = jnp.where(_is_valid(plan, arrays), code, jnp.int32(Outcome.INVALID_INPUT))
+    valid = code != Outcome.INVALID_INPUT
+    params = jax.tree.map(lambda part: part * jnp.where(valid, 1, jnp.nan), params)
+    return Solution(params, Status(code), steps * valid, history if plan.history_length else None)
+
+
+def _optimum(
     plan: _Plan, arrays: _Arrays, solver: Any, init: Params | None, tol: Any, max_steps: Any
 ) -> Solution:
     X, weights = jax.lax.stop_gradient((arrays.X, arrays.weights))
+    # XLA would take minutes to fold the running sum of many constant weights.
+    running = jnp.cumsum(jax.lax.optimization_barrier(weights))
     # The median of a few rows that count: it ignores outliers, and zeroes a constant column.
-    spread = jnp.searchsorted(jnp.cumsum(weights), (jnp.arange(15) + 0.5) / 15 * weights.sum())
+    spread = jnp.searchsorted(running, (jnp.arange(15) + 0.5) / 15 * running[-1])
     centre = jnp.sort(X[spread], axis=0)[7] * plan.intercept
     problem = _pose(plan, arrays, centre)
     # The search is not differentiated. Closures in the loss are frozen along with the arrays.
     search, inputs = without_closure(
         lambda: _search(plan, arrays, centre, solver, init, tol, max_steps)
     )
-    theta, code, steps, history = search(*jax.lax.stop_gradient(inputs))
-    theta = with_implicit_derivatives(problem, theta, code == Outcome.CONVERGED)
+    theta, metric, code, steps, history = search(*jax.lax.stop_gradient(inputs))
+    theta = with_implicit_derivatives(problem, theta, metric, code == Outcome.CONVERGED, inputs)
     params = problem.objective.params(theta)
     if plan.family.outputs > 1:
         symmetric = (arrays.l2 > 0).any() | (plan.regularizer is not None)
@@ -235,7 +288,7 @@ def _search(
     init: Params | None,
     tol: Any,
     max_steps: Any,
-) -> tuple[Array, Array, Array, History | None]:
+) -> tuple[Array, Metric, Array, Array, History | None]:
     problem = _pose(plan, arrays, centre)
     objective, size = problem.objective, len(problem.objective.ridge)
     solver = _choose(plan, problem, solver)
@@ -254,16 +307,9 @@ def _search(
         if plan.history_length
         else None
     )
-    state, history = _run(plan, solver, problem, state, history)
-    status = state.status
-    if not plan.family.smooth:  # its line search ends at a kink, which proves nothing either way
-        status = jnp.where(status == Outcome.STALLED, jnp.int32(Outcome.MAX_STEPS), status)
-    elif plan.regularizer is None:
-        diagnosis = _diagnose(plan, problem, state.trial, state.trial - state.point)
-        settled = (status <= Outcome.POSSIBLY_SEPARATED) | (status == Outcome.STALLED)
-        status = jnp.where(settled & (diagnosis != Outcome.RUNNING), diagnosis, status)
-    theta = jnp.where(status == Outcome.INVALID_INPUT, jnp.nan, state.trial)
-    return theta, status, jnp.maximum(state.steps, 0), history
+    state, history = run_to_verdict(solver, problem, state, history, plan.is_likelihood)
+    theta = jnp.where(state.status == Outcome.INVALID_INPUT, jnp.nan, state.trial)
+    return theta, state.metric, state.status, jnp.maximum(state.steps, 0), history
 
 
 def _choose(plan: _Plan, problem: Problem, given: Any) -> Any:
@@ -278,72 +324,9 @@ def _choose(plan: _Plan, problem: Problem, given: Any) -> Any:
     )
 
 
-def _run(
-    plan: _Plan, solver: Any, problem: Problem, state: State, history: History | None
-) -> tuple[State, History | None]:
-    """Run the solver. As in `settling`, go on while the objective still falls beyond its answer."""
-    objective = problem.objective
-    # A plain likelihood has a sharper test, in `_diagnose`.
-    unproved = (objective.ridge > 0).any() | (
-        plan.regularizer is not None or not plan.is_likelihood
-    )
-
-    def attempt(carry: Any) -> Any:
-        state, history, tightenings = carry
-        state, history = drivers.loop(solver, problem, state, history, np.iinfo(np.int32).max)
-        step = state.trial - state.point
-        falls = matmul(gradient_at(problem, state.trial + STEPS_AHEAD * step), step) < 0
-        crawls = unproved & falls & (sums.large_moves(problem.rows, plan.family, 2 * step) > 0)
-        verdict = outcome((tightenings == MOST_TIGHTENINGS, Outcome.POSSIBLY_SEPARATED))
-        status = jnp.where(crawls & (state.status == Outcome.CONVERGED), verdict, state.status)
-        return state._replace(status=status, tol=state.tol * TIGHTENING), history, tightenings + 1
-
-    return jax.lax.while_loop(
-        lambda carry: carry[0].status == Outcome.RUNNING, attempt, (state, history, 0)
-    )[:2]
-
-
 def _is_valid(plan: _Plan, arrays: _Arrays) -> Array:
     valid = jnp.array([jnp.isfinite(array).all() for array in jax.tree.leaves(arrays)]).all()
     valid &= (arrays.weights >= 0).all() & (arrays.weights.sum() > 0) & (arrays.l2 >= 0).all()
-    y, k = arrays.y, plan.family.outputs
     if plan.is_likelihood or not plan.family.smooth:
-        valid &= ((y >= 0) & (y <= max(k - 1, 1)) & ((y == jnp.round(y)) | (k == 1))).all()
+        valid &= (is_label(arrays.y, plan.family.outputs) | (arrays.weights == 0)).all()
     return valid
-
-
-def _diagnose(plan: _Plan, problem: Problem, theta: Array, last_step: Array) -> Array:
-    """Whether the unpenalised parameters have a unique finite optimum; RUNNING if they do."""
-    block, family = problem.rows, plan.family
-    bare = problem.objective.free & (problem.objective.ridge == 0)
-    problem = replace(problem, objective=replace(problem.objective, free=bare))
-    plain = replace(problem, rows=block._replace(offset=None)).metric(0 * theta, 0)
-    aliased = ~getattr(plain, "resolved", ~(bare & (plain.diagonal == 0)).any())
-    if not plan.is_likelihood:
-        return outcome((aliased, Outcome.ALIASED))
-    # If the other rows pin the optimum down, rows far out in the tail cannot unpin it.
-    lead = sums.margins(block, family, theta).reshape(len(block.y), -1)
-    far = ((lead > 40).sum(axis=1) == max(family.outputs - 1, 1)) & (block.y == jnp.round(block.y))
-    near = block._replace(weights=block.weights * ~far)
-    problem = replace(problem, rows=near)
-    metric = problem.metric(theta, 0)
-    step = newton_step(problem, theta, metric)
-    finite = (sums.large_moves(near, family, step) == 0) & (
-        getattr(metric, "resolved", True) | aliased
-    )
-
-    def separates(direction: Array) -> Array:
-        margins = sums.margins(block, family, direction).reshape(len(block.y), -1)
-        margins = jnp.where(block.weights[:, None] > 0, margins, 0)
-        slack = jnp.finfo(theta.dtype).eps ** 0.4 * margins.max()
-        mixed = (block.y != jnp.round(block.y))[:, None]
-        return (margins.max() >= 0.5) & (jnp.where(mixed, -abs(margins), margins).min() >= -slack)
-
-    return outcome(
-        (
-            ~finite & (separates(step) | separates(last_step * bare) | separates(theta * bare)),
-            Outcome.SEPARATED,
-        ),
-        (~finite, Outcome.POSSIBLY_SEPARATED),
-        (aliased, Outcome.ALIASED),
-    )

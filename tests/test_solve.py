@@ -1,3 +1,5 @@
+import gc
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +12,9 @@ from sklearn.linear_model import Ridge
 from sklearn.svm import SVC
 
 import logreg_jax as lr
-from tests.support import T_X, T_Y, close, simulate, simulate_classes
+from logreg_jax import solving
+from logreg_jax.core.compiling import compiled
+from tests.support import T_X, T_Y, close, python, simulate, simulate_classes
 
 X, Y = simulate(60, 2)
 
@@ -159,3 +163,126 @@ def test_a_weak_multinomial_ridge_in_float32_stays_symmetric_with_true_derivativ
 def test_data_that_float32_would_round_is_refused(X):
     with pytest.raises(lr.InputError, match="would round"):
         lr.solve(X, T_Y)
+
+
+@pytest.mark.parametrize(("classes", "adam"), [((), False), ((3,), False), ((), True)])
+def test_a_fixed_number_of_steps_has_the_derivatives_of_a_loop(classes, adam, x64):
+    X, y = simulate_classes(60, 2, 3 if classes else 2)
+
+    def by_solve(rate, init, l2, X):
+        solver = optax.adam(rate) if adam else lr.GradientDescent(rate)
+        options = {"max_steps": 5, "tol": 0, "classes": 3 if classes else None}
+        return lr.solve(X, y, l2=l2, solver=solver, init=init, **options).params
+
+    def by_loop(rate, params, l2, X):
+        optimizer = (optax.adam if adam else optax.sgd)(rate)
+        state = optimizer.init(params)
+        for _ in range(5):
+            change, state = optimizer.update(lr.closed_form_gradient(params, X, y, l2), state)
+            params = optax.apply_updates(params, change)
+        return params
+
+    def score_and_slopes(train):
+        rng = np.random.default_rng(0)
+        init = lr.Params(rng.normal(size=(2, *classes)), rng.normal(size=classes))
+        score = jax.value_and_grad(lambda given: lr.loss(train(*given), X, y))
+        return jax.tree.leaves(jax.jit(score)((0.3, init, 2.0, X)))
+
+    for found, expected in zip(score_and_slopes(by_solve), score_and_slopes(by_loop), strict=True):
+        close(found, expected, 1e-8)
+
+
+def test_a_fixed_number_of_steps_has_a_status_and_a_history(x64):
+    def descend(rate, l2):
+        solver = lr.GradientDescent(rate)
+        return lr.solve(X, Y, l2=l2, solver=solver, max_steps=5, tol=0, history=True)
+
+    found = jax.vmap(descend)(np.array([0.3, 1e3, 0.3]), np.array([1.0, 1.0, -1.0]))
+    assert list(map(str, found.status)) == ["max_steps", "diverged", "invalid_input"]
+    single = lr.fit(X, Y, l2=1, solver=lr.GradientDescent(0.3), max_steps=5, history=True)
+    for part, expected in zip(found.history, single.history, strict=True):
+        close(part[0], expected)
+
+
+def test_only_an_optimum_is_free_of_its_step_size(x64):
+    def first(rate, steps):
+        return lr.solve(X, Y, solver=lr.GradientDescent(rate), max_steps=steps).params.coef[0]
+
+    slope = jax.jit(jax.grad(first))
+    assert np.isnan(slope(1.0, 3))
+    assert slope(1.0, 5000) == 0
+
+
+def test_the_safe_step_suits_the_squared_loss(x64):
+    found = lr.solve(X, Y, loss="squared", solver=lr.GradientDescent())
+    assert found.status == "converged"
+    close(found.params.coef, np.linalg.lstsq(np.c_[X, np.ones(60)], Y)[0][:2], 1e-3)
+
+
+def few_shot_score(X, l2):
+    y = np.arange(25) % 5
+    found = lr.solve(X[:25], y, classes=5, l2=l2)
+    return lr.loss(found.params, X[25:], y), found.status
+
+
+def test_few_shot_gradients_hold_in_float32_under_a_tiny_penalty():
+    tasks = np.random.default_rng(0).normal(size=(4, 50, 64)).astype("float32")
+    tasks[3, 1] = tasks[3, 0]  # two labels for one row: too stiff beside that penalty for float32
+    slopes = jax.jit(jax.vmap(jax.grad(few_shot_score, has_aux=True), (0, None)))
+    with jax.enable_x64(True):
+        exact = np.asarray(slopes(tasks.astype(float), 1e-6)[0])
+    found, status = slopes(tasks, 1e-6)
+    assert (status == "converged").tolist() == [True, True, True, False]
+    for rough, right in zip(found[:3], exact[:3], strict=True):
+        assert np.linalg.norm(rough - right) < 1e-3 * np.linalg.norm(right)
+    assert np.isnan(found[3, :25]).all()
+
+
+def test_a_batch_of_fits_makes_no_batched_lapack_call():
+    """Two of those at once can deadlock."""
+    slopes = jax.vmap(jax.grad(few_shot_score, has_aux=True), (0, None))
+    text = jax.jit(slopes).lower(np.ones((8, 50, 64), "float32"), 1.0).as_text()
+    assert [line for line in text.splitlines() if "lapack" in line and "<8x" in line] == []
+
+
+@pytest.mark.parametrize("size", [1e8, -1e8, -1e12])
+def test_one_huge_cell_does_not_separate_overlapping_classes(size, x64):
+    rows = X.copy()
+    rows[0, 0] = size
+    found = lr.solve(rows, Y)
+    assert found.status == "converged"
+
+    # The cell lets its coefficient have one sign only; under the other, the best is zero.
+    rest = lr.fit(X[1:], Y[1:]).coef
+    allowed = rest[0] * size * (2 * Y[0] - 1) > 0
+    expected = rest if allowed else [0, *lr.fit(X[1:, 1:], Y[1:]).coef]
+    close(found.params.coef, expected, 1e-4, absolute=1e-6)
+
+
+def test_explicit_meshes_give_the_unsharded_answer():
+    python(
+        """
+import jax, logreg_jax as lr
+from tests.support import close, simulate
+X, y = simulate(60, 2)
+X, mesh = X.astype("f4"), jax.make_mesh((4,), ("d",))
+def first(l2, X, y):
+    return lr.solve(X, y, regularizer=lambda p: l2 * (p.coef**2).sum()).params.coef[0]
+expected = jax.value_and_grad(first)(1.0, X, y)
+sharded = jax.device_put((X, y), jax.NamedSharding(mesh, jax.P("d")))
+close(lr.solve(*sharded, l2=2.0).params.coef[0], expected[0], 1e-4)
+with jax.set_mesh(mesh):
+    close(jax.jit(jax.value_and_grad(first))(1.0, *sharded), expected, 1e-4)
+""",
+        JAX_NUM_CPU_DEVICES="4",
+    )
+
+
+def test_a_new_row_count_compiles_once_and_is_released(monkeypatch):
+    monkeypatch.setattr(solving, "_solve_compiled", compiled(solving._solve, static=0, kept=2))
+    backend, counts = jax.devices()[0].client, []
+    for n in range(11, 16):
+        lr.solve(X[:n].astype("float32"), Y[:n], solver="gd", tol=0, max_steps=2)
+        gc.collect()
+        counts.append(len(backend.live_executables()))
+    assert counts[-1] <= counts[1]

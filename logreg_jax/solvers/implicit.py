@@ -1,56 +1,83 @@
 """Derivatives of an optimum, by the implicit function theorem: dθ = −H⁻¹·∂(gradient)."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
-from jax.scipy.sparse.linalg import cg
+from jax.tree_util import Partial
 
-from logreg_jax.core import sums
-from logreg_jax.core.blocks import AnyArray
+from logreg_jax.core.blocks import AnyArray, matmul
 from logreg_jax.solvers.metrics import Matrix, Metric
+from logreg_jax.solvers.objective import Objective
 from logreg_jax.solvers.problem import Problem
+
+VectorMap = Callable[[AnyArray], AnyArray]
 
 
 def gradient_at(problem: Problem, theta: AnyArray) -> AnyArray:
     return problem.objective.complete(theta, *problem.loss_and_gradient(theta))[1]
 
 
+def movable_part(objective: Objective, vector: AnyArray) -> AnyArray:
+    """The part of `vector` along which the optimum can move. That leaves out a shift of all
+    classes together, which only a ridge resists, and so weakly that rounding could swamp it."""
+    balanced = jnp.where(objective.ridge > 0, objective.gauged(vector), vector)
+    return jnp.where(objective.free, balanced, 0)
+
+
+def _conjugate_gradients(product: VectorMap, inverse: VectorMap, target: AnyArray) -> AnyArray:
+    """The residual is measured by the rough `inverse`, so that no column's units matter."""
+
+    def step(carry: tuple[AnyArray, ...]) -> tuple[AnyArray, ...]:
+        solution, residual, direction, size, left = carry
+        image = product(direction)
+        length = size / matmul(direction, image)
+        residual -= length * image
+        descent = inverse(residual)
+        new_size = matmul(residual, descent)
+        turned = descent + new_size / size * direction
+        return solution + length * direction, residual, turned, new_size, left - 1
+
+    scale = jnp.maximum(abs(target).max(), jnp.finfo(target.dtype).tiny)
+    residual = target / scale
+    descent = inverse(residual)
+    size = matmul(residual, descent)
+    goal = (100 * jnp.finfo(target.dtype).eps) ** 2 * size
+    solution, _, _, reached, _ = jax.lax.while_loop(
+        lambda carry: (carry[3] > goal) & (carry[4] > 0),
+        step,
+        (0 * target, residual, descent, size, 20 * len(target)),
+    )
+    return jnp.where(reached <= 1e-6 * size, scale * solution, jnp.nan)
+
+
 def _solve_hessian(
-    gradient: Callable[[AnyArray], AnyArray],
-    theta: AnyArray,
-    free: AnyArray,
-    target: AnyArray,
-    dense: bool,
+    gradient: VectorMap, theta: AnyArray, objective: Objective, metric: Metric, target: AnyArray
 ) -> AnyArray:
-    """H⁻¹·target on the free parameters, differentiable in everything."""
-    _, times_hessian = jax.linearize(gradient, theta)
+    """H⁻¹·target, differentiable in everything. `metric` only shortens the iteration, which calls
+    no LAPACK routine: two batches of those at once can deadlock jaxlib's threads."""
+    movable, times_hessian = partial(movable_part, objective), jax.linearize(gradient, theta)[1]
 
-    def product(vector: AnyArray) -> AnyArray:
-        return jnp.where(free, times_hessian(jnp.where(free, vector, 0)), vector)
+    def inverse(vector: AnyArray) -> AnyArray:
+        return movable(metric.solve(movable(vector)[None])[0])
 
-    def iterate(product: Any, target: AnyArray) -> AnyArray:
-        accuracy = 100 * float(jnp.finfo(theta.dtype).eps)
-        return cg(product, target, tol=accuracy, maxiter=20 * len(theta))[0]
-
-    if not dense:  # `cg` alone cannot be transposed
-        return jax.lax.custom_linear_solve(product, target, iterate, symmetric=True)
-    hessian = jax.vmap(product)(jnp.eye(len(theta), dtype=theta.dtype))
-    scale = jax.lax.stop_gradient(jnp.abs(jnp.diag(hessian)) ** -0.5)
-    with jax.default_matmul_precision("highest"):
-        return scale * jnp.linalg.solve(hessian * scale[:, None] * scale[None], scale * target)
+    return jax.lax.custom_linear_solve(
+        lambda vector: movable(times_hessian(movable(vector))),
+        movable(target),
+        lambda product, target: _conjugate_gradients(product, inverse, movable(target)),
+        symmetric=True,
+    )
 
 
 def newton_step(problem: Problem, theta: AnyArray, metric: Metric) -> AnyArray:
-    gradient = gradient_at(problem, theta)
+    gradient = partial(gradient_at, problem)
     if isinstance(metric, Matrix):
-        return -metric.solve(gradient[None])[0]
-    return -_solve_hessian(
-        partial(gradient_at, problem), theta, problem.objective.free, gradient, False
-    )
+        return -metric.solve(gradient(theta)[None])[0]
+    return -_solve_hessian(gradient, theta, problem.objective, metric, gradient(theta))
 
 
 def without_closure(
@@ -70,38 +97,42 @@ def without_closure(
     return converted, list(traced.consts)
 
 
-def with_implicit_derivatives(problem: Problem, theta: AnyArray, converged: AnyArray) -> AnyArray:
-    """`theta`, as a function of everything that the problem's gradient depends on."""
+def with_implicit_derivatives(
+    problem: Problem, theta: AnyArray, metric: Metric, converged: AnyArray, route: list[AnyArray]
+) -> AnyArray:
+    """`theta`, as a function of everything that the problem's gradient depends on.
+
+    An optimum does not depend on the `route` to it, such as the start and the step size. Any other
+    point does, so its derivatives with respect to those are NaN as well.
+    """
     objective = problem.objective
-
-    def condition(theta: AnyArray) -> AnyArray:
-        if objective.family.outputs == 1:
-            return gradient_at(problem, theta)
-        # Only a ridge resists a shift of all classes together, and rounding can swamp it. The
-        # optimum has no such shift, so a stiff spring against it changes nothing else.
-        squares = jax.lax.stop_gradient(problem.rows.sum(sums.moments)[1])
-        stiffness = jnp.repeat(squares / objective.family.outputs, objective.family.outputs)
-        shift = jnp.where(objective.ridge > 0, theta - objective.gauged(theta), 0)
-        return gradient_at(problem, theta) + stiffness * shift
-
     theta = objective.gauged(theta)
-    gradient, inputs = without_closure(condition, theta)
-    return _optimum(gradient, problem.form is Matrix, theta, objective.free, converged, inputs)
+    gradient, inputs = without_closure(partial(gradient_at, problem), theta)
+    # A regulariser is known to the gradient, and here only says that classes may shift together.
+    objective = replace(objective, regularizer=objective.regularizer and Partial(jnp.sum))
+    fixed = jax.lax.stop_gradient((objective, metric, converged))
+    route = [part for part in route if jnp.issubdtype(part.dtype, jnp.floating)]
+    return _optimum(gradient, theta, fixed, inputs, route)
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _optimum(
-    gradient: Any, dense: bool, theta: AnyArray, free: AnyArray, converged: AnyArray, inputs: Any
+    gradient: Callable[..., AnyArray],
+    theta: AnyArray,
+    fixed: tuple[Objective, Metric, AnyArray],
+    inputs: list[AnyArray],
+    route: list[AnyArray],
 ) -> AnyArray:
     return theta
 
 
 @_optimum.defjvp
 def _optimum_jvp(
-    gradient: Any, dense: bool, primals: Any, tangents: Any
+    gradient: Callable[..., AnyArray], primals: Any, tangents: Any
 ) -> tuple[AnyArray, AnyArray]:
-    _, free, converged, inputs = primals
-    theta = _optimum(gradient, dense, *primals)  # so that higher derivatives see θ move too
-    push = jax.jvp(lambda inputs: gradient(theta, *inputs), (inputs,), (tangents[3],))[1]
-    change = -_solve_hessian(lambda theta: gradient(theta, *inputs), theta, free, push, dense)
+    _, (objective, metric, converged), inputs, _ = primals
+    theta = _optimum(gradient, *primals)  # so that higher derivatives see θ move too
+    push = jax.jvp(lambda inputs: gradient(theta, *inputs), (inputs,), (tangents[2],))[1]
+    change = -_solve_hessian(lambda theta: gradient(theta, *inputs), theta, objective, metric, push)
+    change += sum(0 * tangent.sum().astype(theta.dtype) for tangent in tangents[3])
     return theta, change * jnp.where(converged, 1, jnp.nan).astype(theta.dtype)
