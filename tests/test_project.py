@@ -17,11 +17,11 @@ from tests.support import ROOT, close, invoke
 
 LAYERS = [
     "__init__ errors status records threads",
-    "coefficients display matrices output processes progress schema spool",
+    "coefficients display machine matrices output processes progress schema spool",
     "core tables",
-    "labels rows",
+    "dependences labels rows",
     "inputs solvers",
-    "dataset estimation prediction solving",
+    "dataset estimation prediction solving weights",
     "model storage summary task",
     "assembly",
     "fitting stats",
