@@ -8,7 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import logreg_jax as lr
-from logreg_jax.inputs import gather
+from logreg_jax.inputs import Recipe, gather
+from logreg_jax.prediction import new_rows
+from logreg_jax.schema import build
+from logreg_jax.tables.design import Part
+from logreg_jax.tables.formula import parse_formula
+from logreg_jax.tables.table import Header
 from tests.support import close
 
 RNG = np.random.default_rng(0)
@@ -123,3 +128,54 @@ def test_any_text_gives_a_finite_design_or_a_clear_error(pieces):
         X = gather(TABLE, "y ~ " + "".join(pieces), {}).X
         assert X.shape[0] == 60
         assert np.isfinite(X.sum())
+
+
+def test_the_limit_counts_terms_and_not_products():
+    header = Header([*(f"x{j}" for j in range(199)), "y"])
+    assert len(parse_formula("y ~ (.)^2", header).terms) == 199 * 200 // 2
+
+
+def test_comparisons_ignore_the_case_of_words_only():
+    table = TABLE.assign(h=["AA", "Aa", "aa", "York", "YORK", "no"] * 10)
+    terms = "I(h == 'aa') + I(h == 'york') + I(C(h) == 'York') + I(h != 'NO')"
+    assert design(f"y ~ {terms}", table)[:6].T.to_numpy().tolist() == [
+        [0, 0, 1, 0, 0, 0],
+        [0, 0, 0, 1, 1, 0],
+        [0, 0, 0, 1, 0, 0],
+        [1, 1, 1, 1, 1, 0],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("term", "known", "new", "matches"),
+    [("h", "AA", "Aa", False), ("C(h)", "York", "YORK", False), ("h", "York", "YORK", True)],
+)
+def test_new_rows_follow_trainings_rule_for_case(term, known, new, matches):
+    model = lr.fit(TABLE.assign(h=[known, "other"] * 30), f"y ~ {term}")
+    if matches:
+        close(model.predict_proba({"h": [new]}), model.predict_proba({"h": [known]}))
+    else:
+        with pytest.raises(lr.InputError, match="not trained on"):
+            model.predict_proba({"h": [new]})
+        assert np.isnan(model.predict_proba({"h": [new]}, unseen="empty")).all()
+
+
+def test_stored_terms_without_the_key_exact_keep_the_rules_of_version_1():
+    def part(text, **keys):
+        return [{"expression": {"text": text, "computed": True}, **keys}]
+
+    terms = [
+        part("I(h == 'aa')"),
+        part("I(dose > 0.1)"),
+        part("C(k)", levels=["AA", "BB"], has_reference=True),
+        part("C(dose)", levels=[0, float(np.float32(0.1))], has_reference=True),
+    ]
+    recipe = build(Recipe, {"design": {"terms": terms}}, "")
+    data = {"h": ["AA", "null"], "k": ["bb", "AA"], "dose": np.float32([0.1, 0])}
+    (rows,) = new_rows(recipe, recipe.design.names, data)
+    assert (rows.X.tolist(), rows.complete.tolist()) == ([[1, 1, 1, 1]], [True, False])
+
+
+def test_a_stored_level_too_large_for_a_float_is_refused():
+    with pytest.raises(lr.InputError, match="levels is too large"):
+        build(Part, {"expression": {"text": "g"}, "levels": [10**400]}, "")

@@ -219,7 +219,7 @@ class _Evaluation:
         """That of the columns, as in NumPy: a float32's 0.1 is not above 0.1."""
         columns = [self.table.columns[n[1]] for n in _walk(node) if n[0] == "column"]
         kinds = [c.dtype for c in columns if not isinstance(c, Factor) and c.dtype.kind == "f"]
-        if self.expression.exact and kinds and len(kinds) == len(columns):
+        if kinds and len(kinds) == len(columns):
             return np.result_type(*kinds)
         return np.dtype(np.float64)
 
