@@ -145,9 +145,6 @@ def find_levels(factor: Factor, levels: Sequence[Label], spell: Spelling = folde
         return found
     keys = Counter(map(key, levels))
     loose = {key(level): position for position, level in enumerate(levels) if keys[key(level)] == 1}
-    for position, level in enumerate(levels):  # a float32 that was widened, as in version 1 files
-        if isinstance(level, float) and level == float(np.float32(level)):
-            loose.setdefault(float(str(np.float32(level))), position)
     return [
         at if at >= 0 else loose.get(key(v), -1) for at, v in zip(found, factor.levels, strict=True)
     ]
