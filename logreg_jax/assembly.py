@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from logreg_jax import processes
-from logreg_jax.coefficients import INTERCEPT
+from logreg_jax.coefficients import INTERCEPT, square_root
 from logreg_jax.core import sums
 from logreg_jax.dataset import Dataset
 from logreg_jax.dependences import Dependences
@@ -73,7 +73,7 @@ def assemble(
         status=result.status.label,
         centre=rows.centre,
         theta=task.symmetric(result.theta, objective),
-        centred_covariance=_covariance(task, result, kind),
+        covariance_root=_covariance_root(task, result, kind),
         is_aliased=result.aliased,
         limits=limits(task, result),
         direction=None if result.separation is None else result.separation.direction,
@@ -139,21 +139,25 @@ def _kind_of_errors(
     return ("model" if task.dataset.counted else "HC0") if kind == "auto" else kind, None
 
 
-def _covariance(task: Task, result: Estimate, kind: str | None) -> np.ndarray | None:
-    root, dataset = result.root, task.dataset
-    if kind is None or root is None:
+def _covariance_root(task: Task, result: Estimate, kind: str | None) -> np.ndarray | None:
+    if kind is None or result.root is None:
         return None
     if kind == "model":
-        return root.T @ root
-    return sandwich(
+        return result.root
+    if result.conditioned is not None:
+        inner, basis = result.conditioned
+        root = _covariance_root(task, inner, kind)
+        return None if root is None else root @ basis.T
+    covariance = sandwich(
         result.rows,
         task.family,
         result.theta,
-        root,
+        result.root,
         kind.split()[-1],
-        dataset.repeats,
-        dataset.groups("cluster"),
+        task.dataset.repeats,
+        task.dataset.groups("cluster"),
     )
+    return square_root(covariance)
 
 
 def _why_unconverged(

@@ -65,6 +65,14 @@ def quantile(level: float, df: int | None) -> float:
     return -float(stdtrit(df, (1 - level) / 2))
 
 
+def square_root(covariance: np.ndarray) -> np.ndarray:
+    """R with RᵀR = covariance, which may be singular, and in any units."""
+    errors = np.sqrt(np.maximum(covariance.diagonal(), 0))
+    scale = np.where(errors > 0, errors, 1)
+    variances, axes = np.linalg.eigh(covariance / scale / scale[:, None])
+    return np.sqrt(np.maximum(variances, 0))[:, None] * axes.T * errors
+
+
 def uncentre(values: np.ndarray, centre: np.ndarray) -> np.ndarray:
     """Move the intercept from the columns' centre to zero, along the first axis (P, ...)."""
     table = values.reshape(len(centre) + 1, -1).copy()

@@ -12,7 +12,6 @@ from logreg_jax.dependences import Dependences
 from logreg_jax.errors import InputError, listing
 from logreg_jax.inputs import Recipe
 from logreg_jax.labels import class_index
-from logreg_jax.matrices import is_sparse
 from logreg_jax.output import PathArgument
 from logreg_jax.prediction import NewRows, new_rows, over_rows, reject_infinite
 from logreg_jax.records import History, Measures, Method
@@ -54,7 +53,8 @@ class Model:
     # make the variance of a prediction negative by cancellation.
     centre: np.ndarray
     theta: np.ndarray  # (P,): finite even if the fit is separated
-    centred_covariance: np.ndarray | None
+    # (P, P): rootᵀ·root is the covariance of theta. That product loses the digits of a raw cubic.
+    covariance_root: np.ndarray | None
     is_aliased: np.ndarray
     limits: np.ndarray  # (P,): ±inf or NaN where there is no finite estimate, and otherwise 0
     direction: np.ndarray | None  # (P,): a separated fit is theta + ∞·direction
@@ -116,20 +116,20 @@ class Model:
     @property
     def se(self) -> np.ndarray | None:
         """The standard errors of `coef`, or None if the fit has none."""
-        return None if self.centred_covariance is None else self._errors[1:].copy()
+        return None if self.covariance_root is None else self._errors[1:].copy()
 
     @property
     def intercept_se(self) -> Any:
-        return None if self.centred_covariance is None else self._errors[0].copy()
+        return None if self.covariance_root is None else self._errors[0].copy()
 
     @property
     def covariance(self) -> np.ndarray | None:
         """(P, P) in the user's units, the intercept first; NaN where no estimate is finite."""
-        if self.centred_covariance is None:
+        if self.covariance_root is None:
             return None
-        covariance = uncentre(uncentre(self.centred_covariance, self.centre).T, self.centre)
-        known = np.isfinite(self._estimates).ravel() & (covariance.diagonal() > 0)
-        return np.where(known & known[:, None], covariance, np.nan)
+        root = uncentre(self.covariance_root.T, self.centre)
+        known = np.isfinite(self._errors).ravel()
+        return np.where(known & known[:, None], root @ root.T, np.nan)
 
     @property
     def aliased(self) -> list[str]:
@@ -149,11 +149,12 @@ class Model:
 
     @cached_property
     def _errors(self) -> np.ndarray:
-        covariance = self.covariance
-        variances = (
-            np.full(len(self.theta), np.nan) if covariance is None else covariance.diagonal()
+        if self.covariance_root is None:
+            return np.full(self._estimates.shape, np.nan)
+        errors = self.as_table(
+            np.linalg.norm(uncentre(self.covariance_root.T, self.centre), axis=1)
         )
-        return self.as_table(np.sqrt(variances))
+        return np.where(np.isfinite(self._estimates) & (errors > 0), errors, np.nan)
 
     def as_table(self, parameters: np.ndarray) -> np.ndarray:
         """A vector (P,) as (d + 1,), or as (d + 1, k)."""
@@ -260,18 +261,15 @@ class Model:
         return np.where((abs(lean) > ON_THE_BOUNDARY) & ~np.isnan(z), np.copysign(np.inf, lean), z)
 
     def interval_of(self, rows: NewRows, level: float) -> Interval:
-        covariance = self.centred_covariance
-        if covariance is None or self.multinomial:
+        root = self.covariance_root
+        if root is None or self.multinomial:
             reason = self.method.no_errors_because or "It is multinomial."
             raise InputError(f"This model gives no intervals. {reason}")
 
-        def variance(X: Any) -> np.ndarray:
-            spread = X @ covariance[1:, 1:]
-            inner = (X * spread).sum(axis=1) if is_sparse(X) else np.einsum("ij,ij->i", X, spread)
-            return covariance[0, 0] + 2 * (X @ covariance[1:, 0]) + inner
+        def error(X: Any) -> np.ndarray:
+            return np.linalg.norm(X @ root.T[1:] + root.T[0], axis=1)
 
-        z = self.logits_of(rows)
-        se = np.sqrt(np.maximum(over_rows(rows.X, self.centre, variance), 0))
+        z, se = self.logits_of(rows), over_rows(rows.X, self.centre, error)
         se[~np.isfinite(z)] = np.nan
         p, margin = probabilities(z), quantile(level, self.measures.df_tests) * se
         return Interval(

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from logreg_jax.coefficients import square_root
 from logreg_jax.dependences import Dependences
 from logreg_jax.display import strict
 from logreg_jax.errors import InputError
@@ -38,12 +39,14 @@ class Stored:
     direction: tuple[float, ...] | None
     aliased: tuple[int, ...]
     limits: dict[str, tuple[int, ...]]
-    centred_covariance: Any  # checked as an array, which is far quicker
     recipe: Recipe
     method: Method
     measures: Measures
     notes: tuple[str, ...]
     history: dict[str, tuple[float | None, ...]] | None
+    # Matrices are checked as arrays, which is far quicker.
+    covariance_root: Any = None
+    centred_covariance: Any = None  # version 1 has this instead
     null_space: Any = None
     slack: tuple[float, ...] | None = None
 
@@ -64,6 +67,7 @@ def save(model: Model, path: PathArgument) -> None:
         "limits": {name: np.flatnonzero(match) for name, match in matches.items()},
         "history": history and {"cost": history.cost, "gradient_norm": history.gradient_norm},
     }
+    del document["centred_covariance"]
     if model.dependences is not None:
         document |= model.dependences._asdict()
     lines = (f" {json.dumps(key)}: {json.dumps(strict(value))}" for key, value in document.items())
@@ -129,13 +133,15 @@ def _model(stored: Stored) -> Model:
     if stored.slack is not None:
         count = len(stored.slack)
         dependences = Dependences(array("null_space", p, count), array("slack", count))
+    covariance = array("centred_covariance", size, size)
+    root = array("covariance_root", size, size) if covariance is None else square_root(covariance)
     return Model(
         names=stored.names,
         classes=stored.classes,
         status=stored.status,
         centre=array("centre", p - 1),
         theta=array("theta", size),
-        centred_covariance=array("centred_covariance", size, size),
+        covariance_root=root,
         is_aliased=np.isin(np.arange(size), stored.aliased),
         limits=limits,
         direction=array("direction", size),

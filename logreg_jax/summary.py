@@ -68,7 +68,7 @@ def as_dict(model: Model, level: float) -> dict[str, Any]:
         "odds_ratio_low": table.odds_ratio_low,
         "odds_ratio_high": table.odds_ratio_high,
     }
-    has_errors = model.centred_covariance is not None
+    has_errors = model.covariance_root is not None
     return strict(
         {
             "status": model.status,
@@ -95,7 +95,7 @@ def as_dict(model: Model, level: float) -> dict[str, Any]:
 
 
 def summarise(model: Model, level: float) -> Summary:
-    table, has_errors = model.coefficients(level), model.centred_covariance is not None
+    table, has_errors = model.coefficients(level), model.covariance_root is not None
     headings = {"estimate": "estimate", "odds_ratio": "odds ratio"}
     if has_errors:
         tail = 50 * (1 - level)

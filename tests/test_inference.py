@@ -93,6 +93,25 @@ def test_terms_within_an_interaction_get_type_ii_tests(default):
         lr.term_tests(fit("balance"), default[1:])
 
 
+@pytest.mark.parametrize("options", [{}, {"covariance": "HC0"}, {"firth": True}], ids=str)
+def test_inference_on_a_raw_cubic_equals_that_on_a_centred_one(options):
+    rng = np.random.default_rng(0)
+    since = rng.integers(-3, 5, 400)
+    y = rng.random(400) < expit(0.3 * since - 0.03 * since**3)
+
+    def results(t):
+        table = {"t": t, "y": y}
+        model = lr.fit(table, "y ~ t + I(t**2) + I(t**3)", **options)
+        found = [model.se[2], *model.predict_interval({"t": t[:5]}).se]
+        found += [*lr.marginal_effects(model, table)["t"][:2], *lr.influence(model, table)[1][:5]]
+        if not options:
+            found += [lr.term_tests(model, table)["I(t**3)"].lr]
+            found += lr.profile_intervals(model, table, names=["I(t**3)"])["I(t**3)"]
+        return found
+
+    close(results(since + 2020), results(since), 1e-4)
+
+
 def test_x_and_its_square_are_one_effect():
     table = {"x": T_X[:, 0], "y": [0, 0, 1, 0, 1, 1, 0, 1, 1, 0]}
     effects = lr.marginal_effects(lr.fit(table, "y ~ x + I(x**2)"), table)

@@ -28,6 +28,7 @@ def test_a_version_1_file_keeps_its_own_conventions():
     model = lr.load(VERSION_1.with_name("aliased_v1.json"))
     assert model.formula == "y ~ x + twice"
     close(model.log_odds({"x": [1], "twice": [7]}), [-3.0451759 + 0.6767058], 1e-6)
+    close(model.se[0], 0.3979048 / 10, 1e-6)
     rows = {"x": T_X[:, 0], "twice": 2 * T_X[:, 0], "y": T_Y, "w": np.full(10, 100)}
     close(100 * lr.influence(model, rows).leverage.sum(), 2)  # the weights are still copies
 

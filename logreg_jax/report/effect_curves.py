@@ -95,7 +95,7 @@ class EffectCurves:
         if model.multinomial:
             for line, name in zip(lines, model.classes, strict=True):
                 line.set_label(label(name))
-        elif model.centred_covariance is not None:
+        elif model.covariance_root is not None:
             band = model.interval_of(rows, 0.95)
             if discrete:
                 ax.vlines(x, band.low, band.high)

@@ -92,8 +92,8 @@ def marginal_effects(
 
 def _inferred(model: Model, mean: _Mean, level: float) -> Effect:
     value, se = np.nan if mean.reason else mean.value, np.nan
-    if model.centred_covariance is not None and not mean.reason:
-        se = np.sqrt(mean.gradient @ model.centred_covariance @ mean.gradient)
+    if model.covariance_root is not None and not mean.reason:
+        se = float(np.linalg.norm(model.covariance_root @ mean.gradient))
     table = wald((), np.array([value]), np.array([se]), level, model.measures.df_tests)
     return Effect._make([*np.concatenate(table[1:7]).tolist(), mean.kind, mean.reason])
 

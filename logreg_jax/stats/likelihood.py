@@ -18,7 +18,7 @@ from logreg_jax.inputs import Recipe
 from logreg_jax.model import Model
 from logreg_jax.rows import Rows
 from logreg_jax.solvers.metrics import Matrix
-from logreg_jax.solvers.minimise import Minimum, Settings, minimise
+from logreg_jax.solvers.minimise import Settings, minimise
 from logreg_jax.solvers.objective import Objective
 from logreg_jax.solvers.problem import build_compiled
 from logreg_jax.stats.revisiting import Revisit, require_binary, require_likelihood, revisit
@@ -115,15 +115,16 @@ def term_tests(model: Model, data: Any, y: Any = None, **keywords: Any) -> Resul
 def _without(fit: Revisit, columns: list[int]) -> tuple[float, int]:
     """The least objective with some columns left out, and its number of parameters."""
     held, estimate = fit.entries(columns), fit.estimate
-    if fit.model.method.firth or not (estimate.aliased.any() or estimate.separation):
+    if fit.model.method.firth or not (
+        estimate.aliased.any() or estimate.separation or estimate.conditioned
+    ):
         objective, start = fit.holding(held, estimate.free), estimate.theta * ~held
         if estimate.root is not None and (moved := held & estimate.free).any():
             across = estimate.root.T @ estimate.root[:, moved]  # where the others go in response
             start = ~held * (
                 estimate.theta - across @ np.linalg.solve(across[moved], estimate.theta[moved])
             )
-        found = _refit(fit, estimate.rows, objective, start, fit.hessian)
-        return found.value, int(objective.free.sum())
+        return _refit(fit, estimate.rows, objective, start, fit.hessian), int(objective.free.sum())
     objective = fit.holding(held, fit.objective.free)
     result = maximum_likelihood(fit.task.rows, objective, fit.task.null_start(), Settings())
     return result.loss, int((objective.free & ~result.aliased).sum())
@@ -131,9 +132,12 @@ def _without(fit: Revisit, columns: list[int]) -> tuple[float, int]:
 
 def _refit(
     fit: Revisit, rows: Rows, objective: Objective, start: np.ndarray, hessian: Any
-) -> Minimum:
+) -> float:
     if fit.model.method.firth:
         found = minimise_firth(rows, objective, start, Settings(), fit.estimate.free)
+    elif fit.estimate.conditioned:
+        result = maximum_likelihood(rows, objective, start, Settings(), warm=True)
+        return _settled(result.status, result.loss)
     else:
         metric = None
         if hessian is not None and rows.compiled is None:
@@ -142,9 +146,16 @@ def _refit(
                 Matrix, objective, start.astype(rows.dtype), hessian, np.int32(1), eps
             )
         found = minimise(rows, objective, start, Settings(), warm=True, metric=metric)
-    if found.status != Outcome.CONVERGED:
-        raise InputError(f"A constrained refit ended as {found.status.label!r}.")
-    return found
+    return _settled(found.status, found.value)
+
+
+def _settled(status: Outcome, value: float) -> float:
+    if status != Outcome.CONVERGED:
+        raise InputError(
+            f"A constrained refit ended as {status.label!r}. If columns nearly repeat each other, "
+            "as the powers of a year do, centre them first."
+        )
+    return value
 
 
 def profile_intervals(
@@ -213,7 +224,7 @@ def _bounds(fit: Revisit, j: int, least: float, quantile: float) -> Bounds:
         def excess(errors: float) -> float:
             start = theta + side * errors * along
             return (
-                distance(_refit(fit, rows, objective, start, hessian).value if errors else least)
+                distance(_refit(fit, rows, objective, start, hessian) if errors else least)
                 - quantile
             )
 

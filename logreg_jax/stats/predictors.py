@@ -64,7 +64,9 @@ def inflation(fit: Revisit) -> dict[str, Inflation]:
     estimate, k = fit.estimate, fit.task.family.outputs
     free = estimate.free.reshape(-1, k).max(axis=1)
     information = fit.hessian if k == 1 else fit.task.rows.sum(sums.gram)
-    root = inverse_root(information.astype(float), free)[0]
+    root = estimate.root
+    if k > 1 or root is None:
+        root = inverse_root(information.astype(float), free)[0]
     covariance = root.T @ root
     if free[0]:  # what the columns tell once the intercept is accounted for
         information = information - np.outer(information[0], information[0]) / information[0, 0]

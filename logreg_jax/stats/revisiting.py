@@ -11,7 +11,8 @@ import numpy as np
 from logreg_jax.assembly import trial_terms
 from logreg_jax.core import sums
 from logreg_jax.errors import InputError
-from logreg_jax.estimation.aliasing import inverse_root
+from logreg_jax.estimation.firth import firth
+from logreg_jax.estimation.inspection import inspect
 from logreg_jax.estimation.unpenalised import Estimate, maximum_likelihood
 from logreg_jax.model import Model
 from logreg_jax.solvers.minimise import MOST_MATRIX_PARAMETERS, Settings
@@ -34,18 +35,19 @@ class Revisit:
 
     @cached_property
     def estimate(self) -> Estimate:
-        """The model's own estimate. A separated, penalised or unfinished one is fitted afresh."""
+        """The model's own estimate, unless it is separated, penalised, unfinished or
+        ill-conditioned: those are fitted afresh."""
         model, rows = self.model, self.task.rows
-        if model.status != "converged" or model.method.penalised:
-            return maximum_likelihood(rows, self.objective, self.task.null_start(), Settings())
-        free = self.objective.free & ~model.is_aliased
-        loss, _, hessian = rows.sum(
-            sums.second_order, self.task.family, model.theta.astype(rows.dtype)
-        )
-        root = inverse_root(hessian.astype(np.float64), free)[0]
-        return Estimate(
-            model.theta, float(loss), Outcome.CONVERGED, 0, rows, free, model.is_aliased, root
-        )
+        if model.status == "converged" and not model.method.penalised:
+            sound = self.holding(model.is_aliased, self.objective.free)
+            look = inspect(rows, sound, model.theta.astype(rows.dtype))
+            if look.precise and look.regular:
+                status, aliased = Outcome.CONVERGED, model.is_aliased
+                return Estimate(
+                    model.theta, look.value, status, 0, rows, sound.free, aliased, look.root
+                )
+        procedure = firth if model.method.firth else maximum_likelihood
+        return procedure(rows, self.objective, self.task.null_start(), Settings())
 
     @cached_property
     def hessian(self) -> np.ndarray:
