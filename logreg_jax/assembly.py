@@ -110,7 +110,7 @@ def _count_clusters(dataset: Dataset) -> int | None:
     if (cluster := dataset.groups("cluster")) is None:
         return None
     present = np.flatnonzero(np.bincount(cluster, dataset.weights))
-    return len(np.unique(np.concatenate(processes.gather(present))))
+    return len(np.unique(processes.concatenate(present)))
 
 
 def _kind_of_errors(

@@ -28,7 +28,7 @@ class Dependences(NamedTuple):
         for rows, drift, size in _drifts(relations, X, centre):
             seen = slice(None) if weights is None else weights[rows] > 0
             slack = np.maximum(slack, (4 * drift + ROUNDING * size)[seen].max(axis=0, initial=0))
-        return cls(relations, np.max(processes.gather(slack), axis=0))
+        return cls(relations, np.max(processes.gather(slack.tolist()), axis=0))
 
     def broken_by(self, X: Any, centre: np.ndarray) -> np.ndarray:
         """Which rows break a relation: (n,)."""

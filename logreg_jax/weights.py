@@ -41,9 +41,7 @@ def kind_of_weights(
 
 def _is_table_of_counts(X: Any, y: np.ndarray, weights: np.ndarray, classes: int) -> bool:
     """Whether half the weight lies in patterns of X that hold as many rows of each class."""
-    keys, y, weights = map(
-        np.concatenate, zip(*processes.gather((_fingerprints(X), y, weights)), strict=True)
-    )
+    keys, y, weights = map(processes.concatenate, (_fingerprints(X), y, weights))
     pattern = np.unique(keys, return_inverse=True)[1]
     cells, sizes = np.unique(pattern * classes + y, return_counts=True)
     owner = cells // classes
