@@ -190,7 +190,7 @@ def test_a_split_keeps_the_kind_of_weights(given, kind, tmp_path):
     data = '[data]\nfile = "data.csv"\nformula = "y ~ x"\nweights = "w"\n'
     option = f'weight_type = "{given}"\n' if given else ""
     run(data + option + "[split]\nvalidation = 0.5\n[model]\ncheck = true", tmp_path)
-    assert kind in (tmp_path / "out/summaries/0.txt").read_text().lower()
+    assert f'"weight_type": "{kind}"' in (tmp_path / "out/summaries/0.json").read_text()
 
 
 @pytest.mark.parametrize("task", ["path", "cv"])

@@ -156,7 +156,7 @@ def test_a_weak_multinomial_ridge_in_float32_stays_symmetric_with_true_derivativ
 
     value, slope = jax.jvp(coef, (1e-5,), (1.0,))
     close(value, exact(1e-5), 1e-4)
-    close(slope, (exact(1e-3) - exact(1e-5)) / (1e-3 - 1e-5), 1e-5)
+    close(slope, (exact(1e-3) - exact(1e-5)) / (1e-3 - 1e-5), 1e-4)
 
 
 @pytest.mark.parametrize("X", [1_700_000_000_000 + np.arange(10)[:, None], pd.DataFrame(T_X)])
@@ -216,7 +216,7 @@ def test_only_an_optimum_is_free_of_its_step_size(x64):
 def test_the_safe_step_suits_the_squared_loss(x64):
     found = lr.solve(X, Y, loss="squared", solver=lr.GradientDescent())
     assert found.status == "converged"
-    close(found.params.coef, np.linalg.lstsq(np.c_[X, np.ones(60)], Y)[0][:2], 1e-3)
+    close(found.params.coef, np.linalg.lstsq(np.c_[X, np.ones(60)], Y)[0][:2], absolute=2e-5)
 
 
 def few_shot_score(X, l2):

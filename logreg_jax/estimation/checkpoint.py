@@ -78,5 +78,5 @@ def _is_key(leaf: object) -> bool:
 def _restored(stored: np.ndarray, like: jax.Array) -> np.ndarray | jax.Array:
     """NumPy's format knows no random keys, and keeps bfloat16 as bare bytes."""
     if _is_key(like):
-        return jax.random.wrap_key_data(stored, impl=jax.random.key_impl(like))
+        return jax.random.wrap_key_data(jax.device_put(stored), impl=jax.random.key_impl(like))
     return stored.view(like.dtype) if stored.dtype.kind == "V" else stored

@@ -101,7 +101,7 @@ class Shuffler:
     def _values(self, index: np.ndarray) -> AnyArray | Entries:
         X, centre, dtype = self._rows.data.X, self._rows.centre, self._rows.dtype
         if is_sparse(X):
-            room = self._room + self.size * np.count_nonzero(centre)
+            room = self._room + self.size * int(np.count_nonzero(centre))
             return _entries(centred(X[index.ravel()], centre), self.size, room, dtype)
         if self._narrows:
             with jax.enable_x64(True):
