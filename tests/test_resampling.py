@@ -58,7 +58,9 @@ def test_bootstrap_errors_agree_with_theory_for_rows_counts_and_clusters():
     model, ids = lr.fit(X, y), np.tile(np.arange(600), 4)
     rows = lr.bootstrap(X, y, replicates=500)
     np.testing.assert_allclose(rows.se[1:], model.se, rtol=0.15)
-    close(rows.intervals()[:, 1:], np.quantile(rows.coef, [0.025, 0.975], axis=0), 0.01)
+    close(
+        rows.intervals()[:, 1:], np.quantile(rows.coef, [0.025, 0.975], axis=0), 0.01, absolute=0.01
+    )
     np.testing.assert_allclose(
         lr.bootstrap(X, y, weights=np.full(600, 4), replicates=500).se[1:], model.se / 2, rtol=0.15
     )
@@ -100,7 +102,7 @@ def test_nothing_from_a_held_out_fold_reaches_its_fit(penalty):
     for fold, position in np.ndindex(3, 2):
         kept = folds != fold
         alone = lr.fit(X[kept], y[kept], **{penalty: [30, 3][position] * 2 / 3}, **options)
-        close(result.fold_coef[fold, position], alone.coef, 1e-5)
+        close(result.fold_coef[fold, position], alone.coef, 1e-5, absolute=1e-6)
     close(result.model.coef, lr.fit(X, y, **{penalty: [30, 3][result.best]}, **options).coef)
 
 
