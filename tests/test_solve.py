@@ -89,7 +89,7 @@ def test_own_loss_and_regulariser(solver, x64):
     close(
         [found.params.intercept, *found.params.coef],
         minimize(objective, np.zeros(3), tol=1e-10).x,
-        1e-4,
+        absolute=5e-5,  # 1e-4 standard errors
     )
 
 
@@ -104,9 +104,10 @@ def test_derivatives_reach_into_closures(x64):
 
 def test_baselines_are_linear_regression_and_an_svm(x64):
     close(lr.solve(X, Y, loss="squared", l2=2.0).params.coef, Ridge(2.0).fit(X, Y).coef_)
-    hinge = lr.solve(X, Y, loss="hinge", l2=2.0)
+    y = (X.sum(axis=1) + Y > 0.5).astype(int)  # on Y itself the best SVM is all zeros
+    hinge = lr.solve(X, y, loss="hinge", l2=2.0)
     assert hinge.status == "max_steps"
-    close(hinge.params.coef, SVC(C=0.5, kernel="linear", tol=1e-8).fit(X, Y).coef_[0], 0.02)
+    close(hinge.params.coef, SVC(C=0.5, kernel="linear", tol=1e-8).fit(X, y).coef_[0], 0.02)
 
 
 def test_multinomial_and_wide_problems(x64):
