@@ -12,6 +12,8 @@ from logreg_jax.estimation import separation
 from tests.support import FORMULA, T_WEIGHTS, T_X, T_Y, close, simulate, simulate_classes
 
 QUASI_X, QUASI_Y = np.repeat([0.0, 1.0], [200, 5]), np.repeat([1, 0, 1], [24, 176, 5])
+# R takes its errors from the step before its last, and they are quoted to seven decimals.
+SEVEN_DIGITS = 4e-7
 
 
 def test_t():
@@ -19,6 +21,7 @@ def test_t():
     close(
         [model.intercept, *model.coef, model.intercept_se, *model.se, model.loglik],
         [-3.0451759, 0.6767058, 1.9823003, 0.3979048, -4.3351114],
+        SEVEN_DIGITS,
     )
     close(model.predict_log_proba([[100]], label=0), [-64.6254], 1e-6)
 
@@ -26,7 +29,7 @@ def test_t():
 @pytest.mark.parametrize("precision", ["auto", "float32"])
 @pytest.mark.parametrize(("scale", "shift"), [(1e-9, 0), (1e9, 0), (1, 1.7e9)])
 def test_units_and_offsets(scale, shift, precision, tmp_path):
-    X, tolerance = T_X * scale + shift, 1e-7 if precision == "auto" else 1e-4
+    X, tolerance = T_X * scale + shift, SEVEN_DIGITS if precision == "auto" else 1e-4
     lr.fit(X, T_Y, precision=precision).save(tmp_path / "model.json")
     model = lr.load(tmp_path / "model.json")
     close([model.coef[0] * scale, model.se[0] * scale], [0.6767058, 0.3979048], tolerance)
@@ -77,7 +80,7 @@ def test_a_penalised_fit_has_no_p_values():
 def test_the_later_column_is_aliased(extra):
     model = lr.fit(np.c_[T_X, extra], T_Y)
     assert (model.status, model.aliased) == ("converged", ["x1"])
-    close([model.coef, model.se], [[0.6767058, np.nan], [0.3979048, np.nan]])
+    close([model.coef, model.se], [[0.6767058, np.nan], [0.3979048, np.nan]], SEVEN_DIGITS)
 
 
 def test_a_dummy_trap_with_a_rare_level():
@@ -186,7 +189,7 @@ def test_tiny_weights_do_not_stop_the_solver_early():
 
 def test_robust_errors():
     errors = [lr.fit(T_X, T_Y, covariance=f"HC{kind}").se[0] for kind in range(4)]
-    close(errors, [0.2777130, 0.3104925, 0.3125172, 0.3517052])
+    close(errors, [0.2777130, 0.3104925, 0.3125172, 0.3517052], SEVEN_DIGITS)
 
 
 def test_an_incomplete_row_leaves_every_array():

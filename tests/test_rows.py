@@ -136,7 +136,7 @@ def test_batches_give_the_full_fit():
             yield part, T_Y[start : start + 3]
 
     model = lr.fit(reusing_its_buffer())
-    close([model.coef, model.se], [[0.6767058], [0.3979048]])
+    close([model.coef, model.se], [[0.6767058], [0.3979048]], 4e-7)
     X, y = simulate_classes(200, 3, 3)
     batches = [(X[i : i + 30], y[i : i + 30]) for i in range(0, 200, 30)]
     close(lr.fit(batches, multinomial=True).se, lr.fit(X, y, multinomial=True).se)

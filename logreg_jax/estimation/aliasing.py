@@ -56,7 +56,7 @@ def remainders(
         residual = np.zeros(size)
         residual[:j], residual[j] = -overlap @ earlier, 1
         left, square = unit[j, j] - overlap @ overlap, gram[j, j]
-        if keep(j, residual * scale[j] / scale, left * square, residual @ residual * square):
+        if keep(int(j), residual * scale[j] / scale, left * square, residual @ residual * square):
             basis[kept], kept = residual / np.sqrt(left), kept + 1
 
 
