@@ -7,7 +7,6 @@ import numpy as np
 from logreg_jax import processes
 from logreg_jax.core import sums
 from logreg_jax.core.families import Family
-from logreg_jax.errors import InputError
 from logreg_jax.matrices import is_sparse
 from logreg_jax.rows import Rows
 
@@ -41,8 +40,6 @@ def sandwich(
         totals = _cluster_scores(rows, scores.reshape(rows.n, -1), cluster)
         counted = np.bincount(cluster, rows.data.weights, len(totals))
         groups = np.count_nonzero(processes.total(counted))
-        if groups < 2:
-            raise InputError("Cluster-robust errors need at least two clusters; there is one.")
         factor = 1 if kind == "CR0" else groups / (groups - 1)
         meat = totals.T @ totals * factor * ((n - 1) / max(spare, 1) if kind == "HC1" else 1)
     else:

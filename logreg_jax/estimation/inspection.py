@@ -50,7 +50,8 @@ def inspect(rows: Rows, objective: Objective, theta: np.ndarray) -> Inspection:
         finite = np.sqrt(moved * variances).sum() < 0.01  # bounds the moved rows' leverage
         steady = (changed <= max(1e-4, 1e4 * np.finfo(rows.dtype).eps) * whole).all()
     edge, squares = hessian[::k, ::k][0], hessian.diagonal()[::k]
-    blur = roundings(rows, edge, squares) ** 2 @ variances.reshape(-1, k).max(axis=1)
+    with np.errstate(all="ignore"):
+        blur = roundings(rows, edge, squares) ** 2 @ variances.reshape(-1, k).max(axis=1)
     precise = clearance > float(np.finfo(rows.dtype).eps) ** 0.55 and blur < 0.01
     found = float(value), step, float(-gradient @ step), root if clearance else None
     return Inspection(*found, regular, bool(finite), bool(precise), bool(steady))

@@ -2,7 +2,6 @@
 
 import json
 import platform
-import secrets
 import shutil
 from dataclasses import asdict
 from importlib.metadata import version
@@ -20,7 +19,7 @@ from logreg_jax.experiment.figures import figures
 from logreg_jax.experiment.samples import Sample, make_sample
 from logreg_jax.experiment.scoring import MOST_COEFFICIENT_COLUMNS, result_row
 from logreg_jax.experiment.trials import Trial, least_cost, run_trials
-from logreg_jax.output import PathArgument
+from logreg_jax.output import PathArgument, draft_of
 from logreg_jax.report.canvas import save
 
 
@@ -47,16 +46,13 @@ def run_experiment(
     results = [{"point": index, **result_row(trial)} for index, trial in enumerate(trials)]
     optimum = least_cost(trials)  # a fit, so every process takes part
     if not process_id:
-        partial = out.with_name(f".{out.name}.{secrets.token_hex(4)}.part")
-        partial.mkdir(parents=True)
-        try:
+        with draft_of(out) as partial:
+            partial.mkdir(parents=True)
             shutil.copyfile(config, partial / "config.toml")
             _write(partial, points, trials, results)
             for name, ax in figures(trials, results, optimum):
                 save(ax, partial / f"{name}.png")
             partial.rename(out)  # fails if the folder has filled meanwhile
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
     return results
 
 

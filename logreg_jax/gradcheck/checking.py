@@ -209,7 +209,7 @@ class _Checker:
         )
 
     def _own_costs(self, points: np.ndarray) -> np.ndarray:
-        with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
+        with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
             return np.asarray(
                 subject.values(self._tested, points, subject.rows_in(self._sample, np.float64))
             )

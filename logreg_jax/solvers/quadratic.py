@@ -15,7 +15,8 @@ class Quadratic:
     ) -> None:
         self.hessian, self.lasso, self.free = hessian, lasso, free
         # A little damping lets dependent columns share the set, and leaves the optimum unchanged.
-        self.ridge = ridge + 1e-11 * hessian.diagonal() + (hessian.diagonal() <= 0)
+        damping = 5e-16 * len(ridge) * hessian.diagonal()
+        self.ridge = ridge + damping + (hessian.diagonal() <= 0)
         # The least share of a column's curvature that the columns before it have not explained.
         self.clearance = 1.0
         self._factored, self._factor = np.zeros(0, int), np.zeros((0, 0))
@@ -78,7 +79,7 @@ class Quadratic:
         return step * moving
 
     def _factorise(self, index: np.ndarray) -> None:
-        for damping in (0, 1e-7, 1e-4, 1e-1):
+        for damping in (0, 1e-11, 1e-7, 1e-4, 1e-1):
             block = self.hessian.take(index, 0).take(index, 1)
             diagonal = self.ridge[index] + (1 + damping) * block.diagonal()
             np.fill_diagonal(block, diagonal)
