@@ -78,7 +78,7 @@ def test_solvers_lower_with_full_precision(plan, platform, dtype):
         if isinstance(solver, Optax):
             batches = Batches(X.reshape(16, 256, 4), y.reshape(16, 256), None, None)
             assert_precise(
-                train_on.trace(solver, objective, state.inner, batches, 4000, 1.0), platform
+                train_on.trace(solver, objective, state.inner, batches, centre, 4000, 1.0), platform
             )
 
 

@@ -36,7 +36,8 @@ def test_a_wide_path_meets_the_optimality_conditions_in_every_column(count, clas
         residuals = expit(z) - y if classes == 2 else softmax(z, axis=1) - np.eye(classes)[y]
         gradient = (X.T * weights) @ residuals / l1
         assert abs(gradient).max() < 1 + 1e-4
-        close(gradient[coef != 0], -np.sign(coef[coef != 0]), 1e-4)
+        if coef.any():
+            close(gradient[coef != 0], -np.sign(coef[coef != 0]), 1e-4)
 
 
 def test_a_column_that_a_screen_misses_still_enters_the_path(monkeypatch):

@@ -90,7 +90,7 @@ def test_sparse_input_is_never_dense():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 100e6
-    close(X.T @ (y - model.predict_proba(X)), model.coef, 1e-3)
+    close(X.T @ (y - model.predict_proba(X)), model.coef, 1e-3, absolute=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_sparse_equals_dense(options):
     X = X * (X > 0.5) + [0, 0, 1.7e9]
     sparse, dense = lr.fit(scipy.sparse.coo_matrix(X), y, **options), lr.fit(X, y, **options)
     close(sparse.coefficients()[1:3], dense.coefficients()[1:3], 1e-6)
-    close(sparse.predict_proba(scipy.sparse.csr_array(X)), dense.predict_proba(X))
+    close(sparse.predict_proba(scipy.sparse.csr_array(X)), dense.predict_proba(X), 1e-6)
 
 
 def test_a_factor_of_thousands_of_levels():

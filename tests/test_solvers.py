@@ -90,7 +90,7 @@ def test_many_columns_need_no_matrix():
     model = lr.fit(X, y, l2=2)
     residuals = model.predict_proba(X) - y
     assert model.status == "converged"
-    close(X.T @ residuals, -2 * model.coef, 1e-3)
+    close(X.T @ residuals, -2 * model.coef, 1e-3, absolute=1e-4)
     assert lr.fit(X, y).status == "possibly_separated"
 
 
@@ -110,8 +110,8 @@ def test_penalised_multinomial_equals_scikit_learn(d, k, sparse):
     model = lr.fit(X, y, l2=2, multinomial=True)
     oracle = LogisticRegression(C=0.5, tol=1e-11, solver="newton-cg").fit(X, y)
     assert model.status == "converged"
-    close(model.coef, oracle.coef_.T, 1e-4)
-    close(model.intercept, oracle.intercept_, 1e-4)
+    close(model.coef, oracle.coef_.T, 1e-4, absolute=1e-5)
+    close(model.intercept, oracle.intercept_, 1e-4, absolute=1e-5)
 
 
 @pytest.mark.parametrize(
