@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 import logreg_jax as lr
-from tests.support import COMMAND, ROOT, simulate
+from tests.support import COMMAND, ROOT, close, simulate
 
 
 @pytest.fixture
@@ -76,7 +76,8 @@ def same_fit(found, model):
     )
     for key in ("coef", "se"):
         assert list(found[key]) == list(expected[key])
-        assert found[key] == pytest.approx(expected[key], rel=1e-8)  # an infinite one is None
+        ours, theirs = (np.array([*d[key].values()], float) for d in (found, expected))
+        close(ours, theirs, 1e-8)  # an infinite one is None, and so NaN
 
 
 def test_two_processes_equal_one(shares, address, tmp_path):
