@@ -147,7 +147,7 @@ def our_path(problem, tol):
 def adelie_path(problem, tol):
     import adelie
 
-    from logreg_jax.threads import WORKERS
+    from logreg_jax.runtime.threads import WORKERS
 
     state = adelie.grpnet(
         adelie.matrix.dense(problem.by_column, n_threads=WORKERS),

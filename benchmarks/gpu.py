@@ -21,9 +21,9 @@ import logreg_jax as lr
 from benchmarks.race import best_time, timed
 from logreg_jax.core import sums
 from logreg_jax.core.families import Binary
+from logreg_jax.fitting.task import computing
 from logreg_jax.resampling.bootstrapping import draw_counts
 from logreg_jax.rows import Data, open_rows
-from logreg_jax.task import computing
 
 GAP = 1e-6
 ROWS_AT_ONCE = 1 << 18

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import logreg_jax as lr
-from logreg_jax.inputs import gather
-from logreg_jax.tables import csv_file
+from logreg_jax.data.files import csv_file
+from logreg_jax.data.inputs import gather
 from tests.support import close, simulate
 
 X, Y = simulate(120, 1)

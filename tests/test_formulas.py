@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import logreg_jax as lr
-from logreg_jax.inputs import Recipe, gather
-from logreg_jax.prediction import new_rows
-from logreg_jax.schema import build
-from logreg_jax.tables.design import Part
-from logreg_jax.tables.formula import parse_formula
-from logreg_jax.tables.table import Header
+from logreg_jax.data.formula.design import Part
+from logreg_jax.data.formula.parsing import parse_formula
+from logreg_jax.data.inputs import Recipe, gather
+from logreg_jax.data.new_rows import new_rows
+from logreg_jax.data.table import Header
+from logreg_jax.runtime.schema import build
 from tests.support import close
 
 RNG = np.random.default_rng(0)

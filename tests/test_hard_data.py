@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.optimize import linprog
 
 import logreg_jax as lr
-from logreg_jax.estimation import separation
+from logreg_jax.fitting import separation
 from tests.support import FORMULA, T_WEIGHTS, T_X, T_Y, close, simulate, simulate_classes
 
 QUASI_X, QUASI_Y = np.repeat([0.0, 1.0], [200, 5]), np.repeat([1, 0, 1], [24, 176, 5])

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 
-from logreg_jax.core.compiling import compiled
+from logreg_jax.runtime.compiling import compiled
 from tests.support import python
 
 

@@ -8,8 +8,8 @@ import scipy.sparse
 from scipy.special import expit
 
 import logreg_jax as lr
-from logreg_jax.estimation import checkpoint
 from logreg_jax.rows import shuffling
+from logreg_jax.solvers.minibatch import checkpoint
 from tests.support import ROOT, close, python, simulate, simulate_classes
 
 X, Y = simulate(1000, 3)

@@ -37,7 +37,9 @@ MODULES = {
 }
 HOMES = {f"logreg_jax.{name}": f"logreg_jax.{home}" for name, home in lr._HOME_OF.items()}
 # `model.summary()` and `model.save()` call, late, the modules that are built on `Model`.
-CONVENIENCES = {("logreg_jax.model", f"logreg_jax.{name}") for name in ("storage", "summary")}
+CONVENIENCES = {
+    ("logreg_jax.model.fitted", f"logreg_jax.{name}") for name in ("storage", "summary")
+}
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -74,11 +76,11 @@ def part_of(module):
         "from logreg_jax import fit",
         "from .. import fitting",
         "def late(): from ..fitting import fit",
-        "import_module('logreg_jax.fitting')",
+        "import_module('logreg_jax.fitting.fit')",
     ],
 )
 def test_every_form_of_import_is_seen(source):
-    assert "logreg_jax.fitting" in imports(source, "logreg_jax.core")
+    assert "logreg_jax.fitting.fit" in imports(source, "logreg_jax.core")
 
 
 def test_imports_point_one_way_and_make_no_circle():

@@ -6,7 +6,7 @@ from scipy.special import expit, softmax
 
 import logreg_jax as lr
 from logreg_jax.resampling.bootstrapping import draw_counts
-from logreg_jax.solvers import lasso_path
+from logreg_jax.solvers.lasso import paths as lasso_path
 from tests.support import T_WEIGHTS, T_X, T_Y, close, simulate, simulate_classes
 
 

@@ -11,11 +11,12 @@ import pytest
 import scipy.sparse
 
 import logreg_jax as lr
-from logreg_jax import inputs, spool
 from logreg_jax.core import sums
+from logreg_jax.data import inputs
+from logreg_jax.data.files import csv_file, reading
+from logreg_jax.fitting.task import computing
 from logreg_jax.rows import Data, open_rows
-from logreg_jax.tables import csv_file, reading
-from logreg_jax.task import computing
+from logreg_jax.runtime import spool
 from tests.support import T_X, T_Y, close, simulate, simulate_classes
 
 

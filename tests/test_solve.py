@@ -12,8 +12,8 @@ from sklearn.linear_model import Ridge
 from sklearn.svm import SVC
 
 import logreg_jax as lr
-from logreg_jax import solving
-from logreg_jax.core.compiling import compiled
+from logreg_jax.runtime.compiling import compiled
+from logreg_jax.solvers.traced import solve as solving
 from tests.support import T_X, T_Y, close, python, simulate, simulate_classes
 
 X, Y = simulate(60, 2)

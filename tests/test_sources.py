@@ -9,7 +9,7 @@ import pyarrow.parquet
 import pytest
 
 import logreg_jax as lr
-from logreg_jax.inputs import gather
+from logreg_jax.data.inputs import gather
 from tests.support import close, python
 from tests.test_formulas import design
 

@@ -138,7 +138,7 @@ def _read_while_jax_loads(file: str, formula: str, keywords: dict[str, Any]) -> 
     from concurrent.futures import ThreadPoolExecutor
     from importlib import import_module
 
-    from logreg_jax.inputs import gather
+    from logreg_jax.data.inputs import gather
 
     import_module("pyarrow.compute")  # two threads must not import the same modules at once
     roles = {role: keywords[role] for role in ("weights", "offset", "trials", "cluster")}

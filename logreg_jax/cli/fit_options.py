@@ -137,7 +137,7 @@ class Cluster:
         """Join the run, if there is one. Returns this process's name for the data."""
         if self == Cluster():
             return data
-        from logreg_jax import processes
+        from logreg_jax.runtime import processes
 
         processes.start(self.coordinator or "", self.processes, self.process_id)
         return data.replace("{process}", str(self.process_id))

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from logreg_jax.output import NamedFile, remove_unfinished
+from logreg_jax.runtime.output import NamedFile, remove_unfinished
 
 READER_LEFT = 141  # what a shell reports of a process that SIGPIPE ended
 CACHE_FAULT = r"Error \w+ persistent compilation cache entry for '([\w.-]+)'"

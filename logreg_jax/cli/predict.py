@@ -9,7 +9,7 @@ from typer import Option
 import logreg_jax as lr
 from logreg_jax.cli.shared import DataFile, ModelFile, Reading, flag, note, protect
 from logreg_jax.errors import InputError
-from logreg_jax.output import atomically
+from logreg_jax.runtime.output import atomically
 
 
 def predict(
@@ -36,7 +36,7 @@ def predict(
     protect([model, data], out)
     if out and out.lower().endswith((".gz", ".parquet", ".xlsx")):
         raise InputError("Predictions are written as plain CSV. Name the output so.")
-    from logreg_jax.prediction import new_rows
+    from logreg_jax.data.new_rows import new_rows
     from logreg_jax.report.predictions import PredictionWriter
 
     fitted = lr.load(model)

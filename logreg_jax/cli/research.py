@@ -97,7 +97,7 @@ def run(
     ] = None,
 ) -> None:
     """Run an experiment from a config."""
-    from logreg_jax.display import Summary
+    from logreg_jax.runtime.display import Summary
 
     results = lr.run_experiment(config, out, process_id)
     if process_id:

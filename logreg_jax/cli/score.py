@@ -41,7 +41,7 @@ def evaluate(
     protect([model, data], out)
     if (cost_fp is None) != (cost_fn is None):
         raise InputError("--cost-fp and --cost-fn go together.")
-    from logreg_jax.tables.cells import number_or_none
+    from logreg_jax.data.files.cells import number_or_none
 
     fitted, costs = lr.load(model), None if cost_fp is None else (cost_fp, cost_fn)
     number = None if threshold is None else number_or_none(threshold)

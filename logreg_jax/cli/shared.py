@@ -46,7 +46,7 @@ class Reading:
     ] = None
 
     def options(self) -> Any:
-        from logreg_jax.tables.table import ReadOptions
+        from logreg_jax.data.table import ReadOptions
 
         return ReadOptions(**vars(self))
 
@@ -80,7 +80,7 @@ def expanded(command: Callable[..., None]) -> Callable[..., None]:
 
 def protect(inputs: list[str | None], *outputs: str | None) -> None:
     """Before any work: refuse an output that is an input, or that could not be written."""
-    from logreg_jax.tables.sources import files_of
+    from logreg_jax.data.files.sources import files_of
 
     read = [
         file
@@ -107,7 +107,7 @@ def rereadable(data: str) -> Iterator[str]:
     """A pipe is saved to a temporary file, for commands that go through the rows more than once."""
     import tempfile
 
-    from logreg_jax.tables.sources import is_stream, save_stream
+    from logreg_jax.data.files.sources import is_stream, save_stream
 
     with tempfile.TemporaryDirectory() as folder:
         yield save_stream(data, folder) if is_stream(data) else data

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from logreg_jax.core.blocks import AnyArray, Operator
-from logreg_jax.core.compiling import compiled
 from logreg_jax.core.losses import hinge_loss, logistic_loss, softmax_loss
+from logreg_jax.runtime.compiling import compiled
 
 # An offset that makes a probability exactly 0 or 1, and keeps every product finite.
 SATURATED = 1e30

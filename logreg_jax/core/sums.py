@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 
 from logreg_jax.core.blocks import AnyArray, Block, Statistic, compute_bound, matmul, quadratic
-from logreg_jax.core.compiling import compiled
 from logreg_jax.core.families import Family, weighted
+from logreg_jax.runtime.compiling import compiled
 
 
 def logits(block: Block, family: Family, theta: AnyArray) -> AnyArray:

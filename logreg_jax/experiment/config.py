@@ -7,10 +7,10 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from logreg_jax.data.table import Label, ReadOptions
 from logreg_jax.errors import InputError, unknown
-from logreg_jax.output import PathArgument
-from logreg_jax.schema import build
-from logreg_jax.tables.table import Label, ReadOptions
+from logreg_jax.runtime.output import PathArgument
+from logreg_jax.runtime.schema import build
 
 MOST_POINTS = 10_000
 MOST_SIMULATED_ENTRIES = 2 * 10**9

@@ -10,17 +10,18 @@ from typing import Any
 
 import jax
 
-from logreg_jax import __version__, processes
-from logreg_jax.coefficients import INTERCEPT
-from logreg_jax.display import csv_text, strict
+from logreg_jax import __version__
 from logreg_jax.errors import InputError
 from logreg_jax.experiment.config import Point, read_points
 from logreg_jax.experiment.figures import figures
 from logreg_jax.experiment.samples import Sample, make_sample
 from logreg_jax.experiment.scoring import MOST_COEFFICIENT_COLUMNS, result_row
 from logreg_jax.experiment.trials import Trial, least_cost, run_trials
-from logreg_jax.output import PathArgument, draft_of
+from logreg_jax.model.coefficients import INTERCEPT
 from logreg_jax.report.canvas import save
+from logreg_jax.runtime import processes
+from logreg_jax.runtime.display import csv_text, strict
+from logreg_jax.runtime.output import PathArgument, draft_of
 
 
 def run_experiment(

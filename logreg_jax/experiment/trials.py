@@ -10,17 +10,17 @@ import numpy as np
 from logreg_jax.errors import InputError
 from logreg_jax.experiment.config import Config, ModelConfig, Point, SolverConfig
 from logreg_jax.experiment.samples import Sample
-from logreg_jax.fitting import fit
-from logreg_jax.matrices import is_sparse
-from logreg_jax.model import Model
-from logreg_jax.records import History
+from logreg_jax.fitting.fit import fit
+from logreg_jax.fitting.task import computing
+from logreg_jax.model.fitted import Model
+from logreg_jax.model.records import History
 from logreg_jax.resampling.bootstrapping import bootstrap
 from logreg_jax.resampling.paths import path
 from logreg_jax.resampling.validation import cross_validate
+from logreg_jax.runtime.matrices import is_sparse
 from logreg_jax.solvers.choice import by_name, minibatch_by_name
-from logreg_jax.solving import solve
+from logreg_jax.solvers.traced.solve import solve
 from logreg_jax.stats.assumptions import check_assumptions
-from logreg_jax.task import computing
 
 MOST_ENTRIES_AT_ONCE = 1 << 27
 

@@ -6,19 +6,19 @@ from typing import Any
 import jax
 import numpy as np
 
-from logreg_jax.coefficients import INTERCEPT, uncentre
-from logreg_jax.dataset import make_dataset
+from logreg_jax.data.dataset import make_dataset
+from logreg_jax.data.inputs import gather
 from logreg_jax.errors import InputError, unknown
-from logreg_jax.fitting import fit
+from logreg_jax.fitting.fit import fit
+from logreg_jax.fitting.task import non_negative, whole_number
 from logreg_jax.gradcheck import numerical, subject
 from logreg_jax.gradcheck.numerical import Costs, Sample
 from logreg_jax.gradcheck.result import Comparison, GradientCheck, Taylor
 from logreg_jax.gradcheck.subject import Subject
-from logreg_jax.inputs import gather
-from logreg_jax.matrices import dense_rows, reject_non_finite
+from logreg_jax.model.coefficients import INTERCEPT, uncentre
 from logreg_jax.rows import working_dtype
 from logreg_jax.rows.device import default_device
-from logreg_jax.task import non_negative, whole_number
+from logreg_jax.runtime.matrices import dense_rows, reject_non_finite
 
 MOST_ROWS, MOST_DIRECTIONS, MOST_PARAMETERS = 1000, 100, 5000
 DTYPES = ("float64", "float32")

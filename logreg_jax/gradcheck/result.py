@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from logreg_jax.display import Shown, Summary, strict
+from logreg_jax.runtime.display import Shown, Summary, strict
 
 
 class Comparison(NamedTuple):

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from logreg_jax.errors import InputError, printable
-from logreg_jax.output import PathArgument, atomically
+from logreg_jax.runtime.output import PathArgument, atomically
 
 GREY = "#777777"
 LONGEST_LABEL = 44

@@ -8,11 +8,11 @@ from typing import Any
 import jinja2
 
 from logreg_jax.errors import InputError, printable
-from logreg_jax.model import Model
-from logreg_jax.output import PathArgument, atomically
+from logreg_jax.model.fitted import Model
 from logreg_jax.report import plots
 from logreg_jax.report.canvas import new_axes, rendered
 from logreg_jax.report.effect_curves import EffectCurves
+from logreg_jax.runtime.output import PathArgument, atomically
 from logreg_jax.stats.assumptions import check_assumptions
 from logreg_jax.stats.evaluation import evaluate
 from logreg_jax.stats.rereading import reread

@@ -8,12 +8,12 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from logreg_jax.errors import InputError
-from logreg_jax.model import Model
-from logreg_jax.records import History
+from logreg_jax.model.fitted import Model
+from logreg_jax.model.records import History
+from logreg_jax.model.summary import modelled_classes
 from logreg_jax.report.canvas import GREY, label, legend, prepared
 from logreg_jax.report.effect_curves import effect_curve
 from logreg_jax.stats.evaluation import Evaluation
-from logreg_jax.summary import modelled_classes
 
 if TYPE_CHECKING:
     from logreg_jax.resampling.paths import Path

@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from logreg_jax.coefficients import normal_quantile
 from logreg_jax.core import sums
-from logreg_jax.dataset import class_totals
-from logreg_jax.display import Shown, Summary, number, strict
+from logreg_jax.data.dataset import class_totals
 from logreg_jax.errors import InputError
-from logreg_jax.estimation.aliasing import inverse_root
-from logreg_jax.estimation.covariance import leverage
-from logreg_jax.estimation.dispatch import estimate
-from logreg_jax.estimation.unpenalised import Estimate
-from logreg_jax.model import Model
+from logreg_jax.fitting.aliasing import inverse_root
+from logreg_jax.fitting.covariance import leverage
+from logreg_jax.fitting.dispatch import estimate
+from logreg_jax.fitting.task import non_negative, whole_number
+from logreg_jax.fitting.unpenalised import Estimate
+from logreg_jax.model.coefficients import normal_quantile
+from logreg_jax.model.fitted import Model
 from logreg_jax.resampling.study import Fit, Study, open_study
+from logreg_jax.runtime.display import Shown, Summary, number, strict
 from logreg_jax.solvers.batch import solve_together
 from logreg_jax.status import ANSWERED
-from logreg_jax.task import non_negative, whole_number
 
 # A direction that rests on s units is lost from a replicate with chance e⁻ˢ, and one of those units
 # then has leverage 1/s or more. Below this leverage, that is too rare to check each replicate for.

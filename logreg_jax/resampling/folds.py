@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from logreg_jax.core import sums
-from logreg_jax.dataset import class_totals
+from logreg_jax.data.dataset import class_totals
 from logreg_jax.errors import InputError
-from logreg_jax.estimation.aliasing import inverse_root
+from logreg_jax.fitting.aliasing import inverse_root
 from logreg_jax.resampling.paths import Grid, trace
 from logreg_jax.resampling.study import Fit, Study
 from logreg_jax.solvers.batch import solve_together

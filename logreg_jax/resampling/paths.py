@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from logreg_jax.core import sums
-from logreg_jax.display import Shown, Summary, strict
 from logreg_jax.errors import InputError
-from logreg_jax.estimation.dispatch import estimate, penalised_entries
+from logreg_jax.fitting.dispatch import estimate, penalised_entries
+from logreg_jax.fitting.task import non_negative, whole_number
 from logreg_jax.resampling.study import Fit, Study, open_study
 from logreg_jax.rows import Rows
-from logreg_jax.solvers.lasso_path import Stage, lasso_path
+from logreg_jax.runtime.display import Shown, Summary, strict
+from logreg_jax.solvers.lasso.paths import Stage, lasso_path
 from logreg_jax.solvers.minimise import Minimum, Settings, minimise
 from logreg_jax.solvers.proof import minimise_ridge
 from logreg_jax.status import Outcome
-from logreg_jax.task import non_negative, whole_number
 
 
 class Grid(NamedTuple):

@@ -9,24 +9,24 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from logreg_jax import processes
-from logreg_jax.assembly import Choices, assemble, limits
-from logreg_jax.coefficients import uncentre
-from logreg_jax.dataset import make_dataset
+from logreg_jax.data.dataset import make_dataset
+from logreg_jax.data.inputs import gather
+from logreg_jax.data.table import Label, ReadOptions
 from logreg_jax.errors import InputError, listing
-from logreg_jax.estimation.dispatch import estimate
-from logreg_jax.estimation.unpenalised import Estimate
-from logreg_jax.inputs import gather
-from logreg_jax.matrices import is_sparse
-from logreg_jax.model import Model
-from logreg_jax.progress import progress_bar
+from logreg_jax.fitting.assembly import Choices, assemble, limits
+from logreg_jax.fitting.dispatch import estimate
+from logreg_jax.fitting.task import Task, computing, non_negative, whole_number
+from logreg_jax.fitting.unpenalised import Estimate
+from logreg_jax.model.coefficients import uncentre
+from logreg_jax.model.fitted import Model
 from logreg_jax.rows import Rows
+from logreg_jax.runtime import processes
+from logreg_jax.runtime.matrices import is_sparse
+from logreg_jax.runtime.progress import progress_bar
+from logreg_jax.runtime.threads import in_parallel, serial_blas
 from logreg_jax.solvers.minimise import Settings
 from logreg_jax.solvers.objective import Objective
 from logreg_jax.status import Outcome
-from logreg_jax.tables.table import Label, ReadOptions
-from logreg_jax.task import Task, computing, non_negative, whole_number
-from logreg_jax.threads import in_parallel, serial_blas
 
 MOST_BATCHED_PARAMETERS = 300
 

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from logreg_jax.dataset import Dataset
-from logreg_jax.display import Shown, Summary, number, strict
+from logreg_jax.data.dataset import Dataset
+from logreg_jax.data.labels import label_factor
 from logreg_jax.errors import InputError, unknown
-from logreg_jax.labels import label_factor
-from logreg_jax.matrices import centred
-from logreg_jax.model import ON_THE_BOUNDARY, Model, probabilities
+from logreg_jax.fitting.task import whole_number
+from logreg_jax.model.fitted import ON_THE_BOUNDARY, Model, probabilities
 from logreg_jax.resampling.folds import fit_folds
 from logreg_jax.resampling.paths import Grid, make_grid
 from logreg_jax.resampling.study import Fit, Study, open_study
+from logreg_jax.runtime.display import Shown, Summary, number, strict
+from logreg_jax.runtime.matrices import centred
 from logreg_jax.stats.metrics import Curve, Outcomes, brier_score, error_rate, log_loss
-from logreg_jax.task import whole_number
 
 # Lower is better for all.
 SCORINGS = {

@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from logreg_jax import processes
 from logreg_jax.core.blocks import AnyArray, Statistic
-from logreg_jax.matrices import dense_rows
-from logreg_jax.threads import WORKERS, in_parallel
+from logreg_jax.runtime import processes
+from logreg_jax.runtime.matrices import dense_rows
+from logreg_jax.runtime.threads import WORKERS, in_parallel
 
 T = TypeVar("T")
 

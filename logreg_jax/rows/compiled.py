@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from logreg_jax import processes
 from logreg_jax.core.blocks import Statistic
 from logreg_jax.rows.base import Data, Rows
 from logreg_jax.rows.piece import (
@@ -19,6 +18,7 @@ from logreg_jax.rows.piece import (
     sum_compiled,
     vector_dtype,
 )
+from logreg_jax.runtime import processes
 
 
 class CompiledRows(Rows):

@@ -11,8 +11,6 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from logreg_jax.core.blocks import AnyArray, Statistic, static
-from logreg_jax.core.compiling import compiled
-from logreg_jax.machine import machine_of
 from logreg_jax.rows.base import Data
 from logreg_jax.rows.compiled import CompiledRows, copy_piece, vectors_between
 from logreg_jax.rows.piece import (
@@ -20,6 +18,8 @@ from logreg_jax.rows.piece import (
     Tiling,
     power_of_two_below,
 )
+from logreg_jax.runtime.compiling import compiled
+from logreg_jax.runtime.machine import machine_of
 
 BY_ROW = PartitionSpec("rows")
 

@@ -9,13 +9,13 @@ import jax
 import numpy as np
 
 from logreg_jax.core.blocks import Statistic
-from logreg_jax.machine import machine_of
 from logreg_jax.rows.base import Data, Rows, add_up
 from logreg_jax.rows.compiled import copy_piece, vectors_between
 from logreg_jax.rows.device import default_device, describe
 from logreg_jax.rows.piece import Piece, Tiling, map_on_thread, power_of_two_below, sum_on_thread
 from logreg_jax.rows.windows import Windows
-from logreg_jax.threads import WORKERS, in_lanes
+from logreg_jax.runtime.machine import machine_of
+from logreg_jax.runtime.threads import WORKERS, in_lanes
 
 SHARED_PIECE_ELEMENTS = 1 << 26
 COPIED_PIECE_ELEMENTS = 1 << 18

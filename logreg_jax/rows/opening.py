@@ -5,14 +5,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from logreg_jax import processes
 from logreg_jax.errors import InputError, unknown
-from logreg_jax.machine import CPU, free_bytes, machine_of
-from logreg_jax.matrices import dense_rows, is_sparse
 from logreg_jax.rows.base import Data, Rows
 from logreg_jax.rows.device import DeviceRows, default_device, default_devices
 from logreg_jax.rows.host import HostRows
 from logreg_jax.rows.small import SmallRows, small_capacity
+from logreg_jax.runtime import processes
+from logreg_jax.runtime.machine import CPU, free_bytes, machine_of
+from logreg_jax.runtime.matrices import dense_rows, is_sparse
 
 PRECISIONS = ("auto", "float64", "float32")
 

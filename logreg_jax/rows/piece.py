@@ -10,8 +10,8 @@ import numpy as np
 from jax import lax
 
 from logreg_jax.core.blocks import AnyArray, Block, Dense, Statistic, entries_per_row, static
-from logreg_jax.core.compiling import ONE_THREAD, WIDE_VECTORS, compiled
-from logreg_jax.machine import ACCELERATOR, CPU
+from logreg_jax.runtime.compiling import ONE_THREAD, WIDE_VECTORS, compiled
+from logreg_jax.runtime.machine import ACCELERATOR, CPU
 
 
 def power_of_two_below(number: float) -> int:

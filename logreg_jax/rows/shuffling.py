@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from logreg_jax.core.blocks import AnyArray, Dense, static
-from logreg_jax.matrices import centred, is_jax, is_sparse
 from logreg_jax.rows.base import Rows
 from logreg_jax.rows.piece import aligned_empty, vector_dtype
-from logreg_jax.threads import in_parallel
+from logreg_jax.runtime.matrices import centred, is_jax, is_sparse
+from logreg_jax.runtime.threads import in_parallel
 
 STACK_ENTRIES = 1 << 21
 

@@ -10,13 +10,13 @@ import jax
 import numpy as np
 import scipy.sparse
 
-from logreg_jax import processes
 from logreg_jax.core.blocks import AnyArray, Block, Statistic, entries_per_row
-from logreg_jax.machine import CPU
-from logreg_jax.matrices import centred
 from logreg_jax.rows.base import Data, Rows, add_up
 from logreg_jax.rows.piece import padded, power_of_two_below, vector_dtype
-from logreg_jax.threads import WORKERS, in_parallel
+from logreg_jax.runtime import processes
+from logreg_jax.runtime.machine import CPU
+from logreg_jax.runtime.matrices import centred
+from logreg_jax.runtime.threads import WORKERS, in_parallel
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from logreg_jax.coefficients import uncentre
 from logreg_jax.errors import InputError
-from logreg_jax.fitting import fit
+from logreg_jax.fitting.fit import fit
+from logreg_jax.model.coefficients import uncentre
 
 # Separated rows and absent classes are put this far out in log-odds, as `coef_` must be finite.
 FAR_OUT = 40.0

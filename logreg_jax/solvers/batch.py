@@ -10,8 +10,8 @@ import numpy as np
 
 from logreg_jax.core import sums
 from logreg_jax.core.blocks import AnyArray
-from logreg_jax.core.compiling import compiled
 from logreg_jax.rows import Rows
+from logreg_jax.runtime.compiling import compiled
 from logreg_jax.solvers import drivers
 from logreg_jax.solvers.metrics import Matrix
 from logreg_jax.solvers.minimise import NEWTON

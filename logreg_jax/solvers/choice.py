@@ -6,7 +6,7 @@ import numpy as np
 
 from logreg_jax.errors import InputError, unknown
 from logreg_jax.solvers.first_order import FirstOrder, GradientDescent, Optax
-from logreg_jax.solvers.minibatch import MiniBatch
+from logreg_jax.solvers.minibatch.description import MiniBatch
 
 SECOND_ORDER = ("auto", "newton", "lbfgs")
 OPTAX_NAMES = (

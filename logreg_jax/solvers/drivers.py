@@ -11,8 +11,8 @@ import numpy as np
 from jax import lax
 
 from logreg_jax.core.blocks import AnyArray
-from logreg_jax.core.compiling import QUICKLY, UNOPTIMISED, WIDE_VECTORS, compiled
-from logreg_jax.records import History
+from logreg_jax.model.records import History
+from logreg_jax.runtime.compiling import QUICKLY, UNOPTIMISED, WIDE_VECTORS, compiled
 from logreg_jax.solvers.first_order import Optax
 from logreg_jax.solvers.metrics import Metric
 from logreg_jax.solvers.objective import Objective

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from logreg_jax import processes
-from logreg_jax.matrices import is_sparse
-from logreg_jax.records import History
+from logreg_jax.model.records import History
 from logreg_jax.rows import Rows
 from logreg_jax.rows.piece import power_of_two_below
+from logreg_jax.runtime import processes
+from logreg_jax.runtime.matrices import is_sparse
 from logreg_jax.solvers import drivers
 from logreg_jax.solvers.drivers import Observer
 from logreg_jax.solvers.first_order import FirstOrder, GradientDescent

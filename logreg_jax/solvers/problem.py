@@ -9,9 +9,9 @@ import numpy as np
 
 from logreg_jax.core import sums
 from logreg_jax.core.blocks import AnyArray, static
-from logreg_jax.core.compiling import QUICKLY, compiled
 from logreg_jax.core.cost import Params
 from logreg_jax.rows import Rows
+from logreg_jax.runtime.compiling import QUICKLY, compiled
 from logreg_jax.solvers.first_order import differentiable
 from logreg_jax.solvers.metrics import Matrix, Metric
 from logreg_jax.solvers.objective import Objective

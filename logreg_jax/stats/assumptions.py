@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import chdtrc
 
-from logreg_jax import processes
 from logreg_jax.core import sums
-from logreg_jax.dataset import class_totals
-from logreg_jax.display import Results, Shown, Summary, strict
+from logreg_jax.data.dataset import class_totals
+from logreg_jax.data.files.sources import Source, is_table
 from logreg_jax.errors import listing
-from logreg_jax.model import Model
+from logreg_jax.model.fitted import Model
+from logreg_jax.runtime import processes
+from logreg_jax.runtime.display import Results, Shown, Summary, strict
 from logreg_jax.stats import predictors
 from logreg_jax.stats.predictors import Bend, Confounding, Inflation
 from logreg_jax.stats.revisiting import Revisit, revisit
-from logreg_jax.tables.sources import Source, is_table
 
 HIGH_VIF = 5.0
 FEW_EVENTS_PER_PARAMETER = 10.0

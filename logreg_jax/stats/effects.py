@@ -6,19 +6,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from logreg_jax import processes
-from logreg_jax.coefficients import wald
 from logreg_jax.core import sums
-from logreg_jax.display import Results, number, p_value
+from logreg_jax.data.formula.design import Design, Part
+from logreg_jax.data.formula.expressions import Expression, factor_as_numbers
+from logreg_jax.data.table import Column, Factor, Label, Table
 from logreg_jax.errors import unknown
-from logreg_jax.matrices import dense_rows
-from logreg_jax.model import ON_THE_BOUNDARY, Model, probabilities
+from logreg_jax.fitting.task import Task, computing
+from logreg_jax.model.coefficients import wald
+from logreg_jax.model.fitted import ON_THE_BOUNDARY, Model, probabilities
+from logreg_jax.runtime import processes
+from logreg_jax.runtime.display import Results, number, p_value
+from logreg_jax.runtime.matrices import dense_rows
 from logreg_jax.stats.rereading import reread
 from logreg_jax.stats.revisiting import require_binary
-from logreg_jax.tables.design import Design, Part
-from logreg_jax.tables.expressions import Expression, factor_as_numbers
-from logreg_jax.tables.table import Column, Factor, Label, Table
-from logreg_jax.task import Task, computing
 
 COMPLEX_STEP = 1e-30
 UNDETERMINED = "the data cannot determine it"

@@ -7,8 +7,8 @@ from scipy.special import entr
 
 from logreg_jax.core import sums
 from logreg_jax.errors import InputError
-from logreg_jax.estimation.covariance import leverage
-from logreg_jax.model import Model, probabilities
+from logreg_jax.fitting.covariance import leverage
+from logreg_jax.model.fitted import Model, probabilities
 from logreg_jax.stats.revisiting import require_binary, revisit
 
 

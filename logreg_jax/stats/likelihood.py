@@ -9,21 +9,21 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import chdtrc
 
-from logreg_jax.coefficients import INTERCEPT, normal_quantile, uncentre
-from logreg_jax.display import Results, number, p_value
+from logreg_jax.data.inputs import Recipe
 from logreg_jax.errors import InputError, listing, unknown
-from logreg_jax.estimation.firth import minimise_firth
-from logreg_jax.estimation.unpenalised import maximum_likelihood
-from logreg_jax.inputs import Recipe
-from logreg_jax.model import Model
+from logreg_jax.fitting.firth import minimise_firth
+from logreg_jax.fitting.task import Task
+from logreg_jax.fitting.unpenalised import maximum_likelihood
+from logreg_jax.model.coefficients import INTERCEPT, normal_quantile, uncentre
+from logreg_jax.model.fitted import Model
 from logreg_jax.rows import Rows
+from logreg_jax.runtime.display import Results, number, p_value
 from logreg_jax.solvers.metrics import Matrix
 from logreg_jax.solvers.minimise import Settings, minimise
 from logreg_jax.solvers.objective import Objective
 from logreg_jax.solvers.problem import build_compiled
 from logreg_jax.stats.revisiting import Revisit, require_binary, require_likelihood, revisit
 from logreg_jax.status import Outcome
-from logreg_jax.task import Task
 
 
 class RatioTest(NamedTuple):

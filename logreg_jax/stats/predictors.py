@@ -8,16 +8,16 @@ from scipy.special import chdtrc
 
 from logreg_jax.core import sums
 from logreg_jax.core.blocks import AnyArray, Block, compute_bound
-from logreg_jax.display import number, p_value
-from logreg_jax.estimation.aliasing import inverse_root
-from logreg_jax.estimation.unpenalised import maximum_likelihood
-from logreg_jax.matrices import dense_rows
+from logreg_jax.data.table import Factor
+from logreg_jax.fitting.aliasing import inverse_root
+from logreg_jax.fitting.task import Task
+from logreg_jax.fitting.unpenalised import maximum_likelihood
 from logreg_jax.rows import open_rows
+from logreg_jax.runtime.display import number, p_value
+from logreg_jax.runtime.matrices import dense_rows
 from logreg_jax.solvers.minimise import Settings
 from logreg_jax.stats.revisiting import Revisit
 from logreg_jax.status import Outcome
-from logreg_jax.tables.table import Factor
-from logreg_jax.task import Task
 
 KNOT_QUANTILES = (0.05, 0.35, 0.65, 0.95)  # Harrell's, for four knots
 CLEAR_Z = 2.0

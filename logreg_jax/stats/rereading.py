@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from logreg_jax.dataset import Dataset, make_dataset
+from logreg_jax.data.dataset import Dataset, make_dataset
+from logreg_jax.data.inputs import gather
 from logreg_jax.errors import InputError, unknown
-from logreg_jax.inputs import gather
-from logreg_jax.model import Model
+from logreg_jax.model.fitted import Model
 
 KEYWORDS = ("weights", "offset", "trials", "cluster", "options")
 

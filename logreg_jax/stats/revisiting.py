@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from logreg_jax.assembly import trial_terms
 from logreg_jax.core import sums
 from logreg_jax.errors import InputError
-from logreg_jax.estimation.firth import firth
-from logreg_jax.estimation.inspection import inspect
-from logreg_jax.estimation.unpenalised import Estimate, maximum_likelihood
-from logreg_jax.model import Model
+from logreg_jax.fitting.assembly import trial_terms
+from logreg_jax.fitting.firth import firth
+from logreg_jax.fitting.inspection import inspect
+from logreg_jax.fitting.task import Task, computing
+from logreg_jax.fitting.unpenalised import Estimate, maximum_likelihood
+from logreg_jax.model.fitted import Model
 from logreg_jax.solvers.minimise import MOST_MATRIX_PARAMETERS, Settings
 from logreg_jax.solvers.objective import Objective
 from logreg_jax.stats.rereading import reread
 from logreg_jax.status import Outcome
-from logreg_jax.task import Task, computing
 
 
 @dataclass(frozen=True)

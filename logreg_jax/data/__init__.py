@@ -1,0 +1,1 @@
+"""Anything that a user passes, as one checked `Dataset`."""

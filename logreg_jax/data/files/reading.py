@@ -1,0 +1,242 @@
+"""Read a source's columns, with each column's kind and levels consistent across batches."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from logreg_jax.data.files.cells import (
+    DOUBTFUL,
+    NEWER_ERRORS,
+    STATA_MISSING,
+    number_or_none,
+    parse,
+    reads_as_number,
+    zero_padded,
+)
+from logreg_jax.data.files.sources import Batch, Source
+from logreg_jax.data.table import Column, Factor, Label, Table, as_factor, is_missing
+from logreg_jax.errors import InputError, listing
+from logreg_jax.runtime.spool import MEMORY_BYTES, Spool
+from logreg_jax.runtime.threads import in_parallel, read_ahead
+
+FORMATTED_NUMBER = re.compile(r"[-+−(]?[$€£¥]? ?[-+]?\d+([.,'’ \xa0\u202f]\d+)*( ?[%$€£])?[-)]?")
+DATE = re.compile(
+    r"(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{1,2}[- .]+[^\W\d]{3,9}[- .,]+\d{2,4}"
+    r"|[^\W\d]{3,9}\.? \d{1,2}, \d{4})([ T].*)?"
+)
+
+
+def tables(
+    source: Source,
+    names: list[str],
+    as_text: Collection[str] = (),
+    as_numbers: Collection[str] = (),
+    extra: tuple[str, ...] = (),
+) -> Iterator[tuple[Table, Batch]]:
+    """A table for each batch, beside its raw cells, which end with those of the `extra` columns."""
+
+    def parsed(batch: Batch) -> tuple[Batch, list[Column]]:
+        return batch, [
+            parse(
+                cells, batch.options, batch.lines is not None, name in as_text, name in as_numbers
+            )
+            for name, cells in zip(names, batch.cells, strict=False)
+        ]
+
+    batches = source.batches([*names, *extra])
+    start = int(source.is_file)
+    for batch, columns in (
+        in_parallel(parsed, read_ahead(batches)) if source.is_file else map(parsed, batches)
+    ):
+        numbers = range(start, start + batch.rows)
+        for name, column in zip(names, columns, strict=True):
+            if isinstance(column, Factor) and name not in as_text:
+                _reject_stray_cells(name, column, batch, numbers, name in as_numbers)
+        yield Table(dict(zip(names, columns, strict=True)), batch.rows, numbers), batch
+        start += batch.rows
+
+
+def read(
+    source: Source,
+    names: list[str],
+    as_text: Collection[str] = (),
+    as_numbers: Collection[str] = (),
+) -> Table:
+    """All the rows. Columns too large for memory are kept in temporary files."""
+    growing = [_Growing(MEMORY_BYTES // max(len(names), 1)) for _ in names]
+    padded: dict[str, set[str]] = {n: set() for n in names if n not in as_numbers}
+    n, untyped = 0, False
+    for table, batch in tables(source, names, as_text, as_numbers):
+        n, untyped = n + table.n, batch.lines is not None
+        for name, whole, cells in zip(names, growing, batch.cells, strict=True):
+            column = table.columns[name]
+            if not isinstance(column, Factor):
+                if whole.has_text:
+                    column = as_factor(parse(cells, batch.options, untyped, as_text=True))
+                elif source.reuses_buffers:
+                    column = column.copy()
+                elif untyped and name in padded and _are_whole(column):
+                    padded[name].update(zero_padded(cells))
+            elif whole.has_numbers and column.levels and name in as_text:
+                whole.become_text()
+            elif whole.has_numbers and column.levels:
+                _reject_stray_cells(name, column, batch, table.row_numbers, numeric=True)
+            whole.append(column)
+    if not growing or growing[0].first is None:
+        raise InputError("The data has no rows.")
+    # Numbers are joined side by side, where a plain formula can use them without another copy.
+    kinds = Counter(whole.joined_as for whole in growing)
+    blocks = {kind: iter(np.empty((count, n), kind)) for kind, count in kinds.items() if kind}
+    columns = {}
+    for name, whole in zip(names, growing, strict=True):
+        column = whole.finish(next(blocks[whole.joined_as]) if whole.joined_as else None)
+        if isinstance(column, Factor):
+            column = _without_markers(column, name, source) if untyped else column
+        elif padded.get(name) and _are_whole(column):
+            column = _as_codes(column, padded[name])
+        columns[name] = column
+    return Table(columns, n, range(int(source.is_file), n + source.is_file), source.notes)
+
+
+def _are_whole(numbers: np.ndarray) -> bool:
+    return not any((np.floor(some) < some).any() for some in (numbers[:64], numbers))
+
+
+def _as_codes(numbers: np.ndarray, padded: set[str]) -> Factor:
+    """Leading zeros mark a code, such as a postal one, and not an amount."""
+    factor, written = as_factor(numbers), {float(text): text for text in sorted(padded)}
+    return Factor(factor.codes, tuple(written.get(float(v), str(v)) for v in factor.levels))
+
+
+def _without_markers(column: Factor, name: str, source: Source) -> Factor:
+    """Stata's .a to .z and errors such as #SPILL! are declared missing, which a model remembers."""
+    texts = [str(level) for level in column.levels]
+    words = [text for text in texts if text not in STATA_MISSING]
+    is_stata = words and not any(word.startswith(".") for word in words)  # not .c beside .cpp
+    found = [t for t in texts if t.lower() in NEWER_ERRORS or (is_stata and t in STATA_MISSING)]
+    if not found:
+        return column
+    source.notes.append(f"{name}: {listing(found)} was taken as missing.")
+    source.options = replace(source.options, missing=(*source.options.missing, *found))
+    return column.without([text in found for text in texts])
+
+
+class _Growing:
+    """One column, batch by batch. A lone batch is kept as it is, without a copy.
+
+    Until a number or a real word shows its kind, it is kept as text.
+    """
+
+    def __init__(self, memory_bytes: int) -> None:
+        self._memory_bytes, self._spool = memory_bytes, Spool(memory_bytes)
+        self.first: Column | None = None
+        self.has_numbers = self.has_text = False
+        self._levels: dict[Label, int] = {}
+        self._batches = 0
+
+    def append(self, column: Column) -> None:
+        self._batches += 1
+        if self.first is None:
+            self.first = column
+        elif self._batches == 2:
+            self._store(self.first)
+        if not (self.has_numbers or self.has_text):
+            self._learn_kind(column)
+        if self._batches > 1:
+            self._store(column)
+
+    def become_text(self) -> None:
+        self.has_numbers, self.has_text = False, True
+        if self._batches > 1:
+            self._store(self._take())
+
+    def _take(self) -> np.ndarray:
+        spool, self._spool = self._spool, Spool(self._memory_bytes)
+        return spool.finish()
+
+    def _learn_kind(self, column: Column) -> None:
+        if isinstance(column, Factor):
+            self.has_text = any(str(level).lower() not in DOUBTFUL for level in column.levels)
+        elif not is_missing(column).all():
+            self.has_numbers = True
+            if self._batches > 1:
+                missing = len(self._take())
+                self._store(np.full(missing, np.nan, _float_type(column)))
+
+    def _store(self, column: Column) -> None:
+        if self.has_numbers:
+            if isinstance(column, Factor):
+                numbers = column.lookup([number_or_none(level) for level in column.levels], None)
+                column = numbers.astype(self._spool.dtype)
+            kind = _float_type(column)
+            if self._spool.rows and kind != self._spool.dtype:
+                kind = np.promote_types(kind, self._spool.dtype)
+                if kind != self._spool.dtype:
+                    earlier = self._take()
+                    self._spool.append(earlier.astype(kind))
+            self._spool.append(column.astype(kind, copy=False))
+            return
+        factor = as_factor(column)
+        codes = [self._levels.setdefault(level, len(self._levels)) for level in factor.levels]
+        self._spool.append(factor.lookup(codes, -1).astype(np.int32))
+
+    @property
+    def joined_as(self) -> str | None:
+        """The dtype, if `finish` has batches of numbers to join in memory."""
+        joined = self.has_numbers and self._batches > 1 and self._spool.in_memory
+        return self._spool.dtype.name if joined else None
+
+    def finish(self, out: np.ndarray | None) -> Column:
+        assert self.first is not None
+        if self._batches == 1:
+            return self.first
+        values, declared = self._spool.finish(out), getattr(self.first, "declared", False)
+        return values if self.has_numbers else Factor(values, tuple(self._levels), declared)
+
+
+def _float_type(numbers: np.ndarray) -> np.dtype:
+    """Floats keep their width, which says how far their digits can be trusted."""
+    return numbers.dtype if numbers.dtype.kind == "f" else np.dtype(np.float64)
+
+
+def _reject_stray_cells(
+    name: str, column: Factor, batch: Batch, numbers: range | np.ndarray, numeric: bool
+) -> None:
+    """Text in a column of numbers must not quietly turn it into a factor."""
+    if column.declared and not numeric:
+        return
+    texts = [str(level) for level in column.levels]
+    known = np.array([text.lower() not in DOUBTFUL for text in texts], bool)
+    counts = column.counts() * known
+
+    def mostly(pattern: re.Pattern[str], also: np.ndarray | bool = False) -> np.ndarray | None:
+        matches = np.array([bool(pattern.fullmatch(text)) for text in texts], bool) | also
+        return matches if 2 * counts[matches].sum() >= max(counts.sum(), 1) else None
+
+    plain = np.array([reads_as_number(text, batch.options) for text in texts], bool)
+    measured = plain.sum() > max(len(texts) * 0.75, 7)  # as beside a commoner "<5"
+    if (dates := mostly(DATE)) is not None:
+        culprits, problem = dates, "is a date. Turn dates into numbers, such as days since a start"
+    elif (formatted := mostly(FORMATTED_NUMBER, plain)) is not None or numeric or measured:
+        truths = np.array([text.lower() in ("true", "false") for text in texts], bool)
+        culprits = known & ~plain & ~(truths & numeric)
+        if formatted is not None and (culprits & ~formatted).any():
+            culprits &= ~formatted
+        problem = (
+            "is not a number, in a column of numbers. Mend it, declare it with --missing, or give "
+            "the number format with --decimal and --thousands"
+        )
+    else:
+        return
+    rows = np.flatnonzero(column.lookup(culprits, False))
+    if len(rows):
+        row = int(rows[0])
+        place = f"{batch.file}, " if batch.file else ""
+        line = "" if batch.lines is None else f" (line {batch.line_in_file(batch.lines[row])})"
+        raise InputError(
+            f"{place}column {name!r}, row {numbers[row]}{line}: {texts[column.codes[row]]!r} "
+            f"{problem}. A formula can take it as categories, with C({name})."
+        )

@@ -1,0 +1,249 @@
+"""The arithmetic allowed inside a formula. It is interpreted here, and never given to `eval`."""
+
+import ast
+import operator
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from logreg_jax.data.files.cells import DOUBTFUL, number_or_none
+from logreg_jax.data.levels import (
+    Spelling,
+    level_counts,
+    merge_spellings,
+    note_doubtful,
+    spelling,
+)
+from logreg_jax.data.table import Column, Factor, Table, as_factor, folded, spaced
+from logreg_jax.errors import InputError, unknown
+from logreg_jax.runtime import processes
+
+LONGEST = 500
+# All accept complex numbers, which gives marginal effects their exact derivatives.
+ELEMENTWISE: dict[str, Callable[[Any], Any]] = {
+    "I": lambda x: x,
+    "abs": lambda x: x * np.sign(x.real),
+    **{
+        name: getattr(np, name)
+        for name in ("cos", "exp", "log", "log10", "log1p", "log2", "sin", "sqrt")
+    },
+}
+FUNCTIONS = (*ELEMENTWISE, "C", "center", "scale")
+OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul,
+    ast.Div: operator.truediv, ast.Pow: operator.pow,
+    ast.USub: operator.neg, ast.UAdd: operator.pos,
+}  # fmt: skip
+COMPARISONS: dict[type, Callable[..., Any]] = {
+    ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt,
+    ast.GtE: operator.ge, ast.Eq: operator.eq, ast.NotEq: operator.ne,
+}  # fmt: skip
+
+# ("column", name), ("number", value), ("text", value), or (function or operator, operands...)
+Node = tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Expression:
+    """A column's name, or if `computed`, arithmetic on columns."""
+
+    text: str
+    computed: bool = False
+    # False in version 1 files, whose models ignore all letter case and widen float32 to compare it.
+    exact: bool = field(default=False, compare=False)
+
+    @cached_property
+    def tree(self) -> Node:
+        return _parse(self.text) if self.computed else ("column", self.text)
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(node[1] for node in _walk(self.tree) if node[0] == "column"))
+
+    @property
+    def text_columns(self) -> list[str]:
+        """Those to be read as they are written, even if they look like numbers."""
+        wrapped = [node[1] for node in _walk(self.tree) if node[0] == "C"]
+        for node in _walk(self.tree):
+            if node[0] in COMPARISONS and any(side[0] == "text" for side in node[1:]):
+                wrapped += node[1:]
+        return [node[1] for node in wrapped if node[0] == "column"]
+
+    @property
+    def words(self) -> list[str]:
+        """The text that columns are compared with."""
+        return [node[1] for node in _walk(self.tree) if node[0] == "text"]
+
+    @property
+    def is_curved(self) -> bool:
+        """Whether it takes a power, or a function such as the logarithm."""
+        return any(node[0] in {ast.Pow, *ELEMENTWISE} - {"I"} for node in _walk(self.tree))
+
+    @property
+    def constants(self) -> int:
+        """How many numbers `center` and `scale` learn from the training rows."""
+        return sum({"center": 1, "scale": 2}.get(node[0], 0) for node in _walk(self.tree))
+
+    def spelling(self, node: Node) -> Spelling:
+        """How the text in `node` is matched."""
+        if not self.exact:
+            return folded
+        return spaced if node[0] == "C" else spelling
+
+    def evaluate(self, table: Table, learned: list[float], learn: bool = False) -> Column:
+        """The value in each row. With `learn`, the constants are appended to `learned`."""
+        with np.errstate(all="ignore"):  # the design names the row of any result that is not finite
+            value = _Evaluation(self, table, learned, learn).of(self.tree)
+        return value if isinstance(value, Factor) else np.broadcast_to(value, table.n)
+
+
+def _walk(node: Node) -> list[Node]:
+    return [node, *(n for child in node[1:] if isinstance(child, tuple) for n in _walk(child))]
+
+
+def _parse(text: str) -> Node:
+    quoted: dict[str, str] = {}
+
+    def substitute(match: re.Match[str]) -> str:
+        if match[0].startswith("`"):
+            quoted[f"_quoted{len(quoted)}_"] = match[0][1:-1]
+            return f" _quoted{len(quoted) - 1}_ "
+        return "**" if match[0] == "^" else match[0]
+
+    def name_of(node: ast.AST) -> str:
+        if isinstance(node, ast.Attribute):  # R's dotted names
+            return f"{name_of(node.value)}.{node.attr}"
+        if isinstance(node, ast.Name):
+            return quoted.get(node.id, node.id)
+        raise refused(node)
+
+    def refused(node: ast.AST) -> InputError:
+        return InputError(
+            f"{ast.unparse(node)[:60]!r} is not allowed in a formula. Terms are made of columns, "
+            f"numbers, + - * / **, comparisons and the functions {', '.join(FUNCTIONS)}."
+        )
+
+    def convert(node: ast.AST, depth: int = 0, text_allowed: bool = False) -> Node:
+        if depth > 60:
+            raise InputError(f"The formula term {text[:60]!r} is nested too deeply.")
+        match node:
+            case ast.Constant(value=int() | float() as number):
+                return "number", float(number)
+            case ast.Constant(value=str() as word) if text_allowed:
+                return "text", word
+            case ast.Name() | ast.Attribute():
+                return "column", name_of(node)
+            case ast.UnaryOp(op, operand) if type(op) in OPERATORS:
+                return type(op), convert(operand, depth + 1)
+            case ast.BinOp(left, op, right) if type(op) in OPERATORS:
+                return type(op), convert(left, depth + 1), convert(right, depth + 1)
+            case ast.Compare(left, [op], [right]) if type(op) in COMPARISONS:
+                equality = isinstance(op, ast.Eq | ast.NotEq)
+                return type(op), convert(left, depth + 1), convert(right, depth + 1, equality)
+            case ast.Call(function, arguments, keywords):
+                name = name_of(function).removeprefix("np.")
+                if name not in FUNCTIONS:
+                    raise unknown("formula function", name, FUNCTIONS)
+                if len(arguments) == 1 and not keywords:
+                    return name, convert(arguments[0], depth + 1)
+                raise InputError(f"{name}() takes exactly one argument, in {text!r}.")
+        raise refused(node)
+
+    if len(text) > LONGEST:
+        raise InputError(f"A formula term may have at most {LONGEST} characters.")
+    try:
+        source = re.sub(r"""`[^`]*`|"[^"]*"|'[^']*'|\^""", substitute, text).strip()
+        return convert(ast.parse(source, mode="eval").body)
+    except InputError:
+        raise
+    except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError) as error:
+        raise InputError(
+            f"Cannot read the formula term {text!r}. Put unusual column names in `backticks`."
+        ) from error
+
+
+@dataclass
+class _Evaluation:
+    expression: Expression
+    table: Table
+    learned: list[float]
+    learn: bool
+    used: int = 0
+
+    def of(self, node: Node) -> Any:
+        kind, first = node[:2]
+        if kind == "column":
+            return self.table.columns[first]
+        if kind == "number":
+            return np.float64(first)
+        if kind == "C":
+            value = self.of(first)
+            return as_factor(
+                value if isinstance(value, Factor) else np.broadcast_to(value.real, self.table.n)
+            )
+        if kind in COMPARISONS and node[2][0] == "text":
+            return COMPARISONS[kind](self._matches(first, node[2][1]), True) * 1.0
+        operands = [self.numbers(operand) for operand in node[1:]]
+        if kind in COMPARISONS:
+            precision = self._precision(node)
+            return COMPARISONS[kind](*(side.real.astype(precision) for side in operands)) * 1.0
+        if kind in ("center", "scale"):
+            return self._standardised(np.broadcast_to(operands[0], self.table.n), kind == "scale")
+        return (OPERATORS.get(kind) or ELEMENTWISE[kind])(*operands)
+
+    def numbers(self, node: Node) -> Any:
+        value = self.of(node)
+        if isinstance(value, Factor):
+            return factor_as_numbers(value, str(_walk(node)[-1][1]))
+        return value.astype(np.promote_types(value.dtype, np.float64), copy=False)
+
+    def _matches(self, node: Node, word: str) -> np.ndarray:
+        factor, spell = self.of(("C", node)), self.expression.spelling(node)
+        equal = factor.lookup([spell(level) == spell(word) for level in factor.levels], False)
+        if self.learn:
+            counts, name = level_counts(factor), str(_walk(node)[-1][1])
+            matched = Counter({v: n for v, n in counts.items() if spell(v) == spell(word)})
+            if not matched:
+                raise unknown("level", word, map(str, counts))
+            merge_spellings(matched, name, self.table.notes)
+            if folded(word) not in DOUBTFUL:
+                note_doubtful(counts, name, self.table.notes)
+        return equal
+
+    def _precision(self, node: Node) -> np.dtype:
+        """That of the columns, as in NumPy: a float32's 0.1 is not above 0.1."""
+        columns = [self.table.columns[n[1]] for n in _walk(node) if n[0] == "column"]
+        kinds = [c.dtype for c in columns if not isinstance(c, Factor) and c.dtype.kind == "f"]
+        if kinds and len(kinds) == len(columns):
+            return np.result_type(*kinds)
+        return np.dtype(np.float64)
+
+    def _standardised(self, x: np.ndarray, scaled: bool) -> np.ndarray:
+        if self.learn:
+            n = processes.total(len(x))
+            mean = processes.total(x.sum()) / n
+            deviation = np.sqrt(processes.total(((x - mean) ** 2).sum()) / max(n - 1, 1))
+            self.learned += [float(mean), float(deviation) or 1.0][: 1 + scaled]
+        mean, *deviation = self.learned[self.used : self.used + 1 + scaled]
+        self.used += 1 + scaled
+        return (x - mean) / (deviation[0] if scaled else 1)
+
+
+def numbers_of(table: Table, name: str) -> np.ndarray:
+    column = table.columns[name]
+    return factor_as_numbers(column, name) if isinstance(column, Factor) else column
+
+
+def factor_as_numbers(factor: Factor, name: str) -> np.ndarray:
+    """A factor whose levels are numbers or truth values, as numbers."""
+    words = {"true": 1.0, "false": 0.0} | dict.fromkeys(DOUBTFUL, np.nan)
+    values = [words.get(str(level).lower(), number_or_none(level)) for level in factor.levels]
+    if None in values:
+        word = factor.levels[values.index(None)]
+        raise InputError(f"Column {name!r} must hold numbers here, but it has the text {word!r}.")
+    return factor.lookup(values, np.nan)

@@ -1,0 +1,189 @@
+"""R-style formulas: `y ~ a + b * c - 1`, expanded into terms."""
+
+import re
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple
+
+from logreg_jax.data.formula.expressions import Expression
+from logreg_jax.data.table import Header
+from logreg_jax.errors import InputError
+
+MOST_TERMS = 20_000
+MOST_PRODUCTS = 20 * MOST_TERMS  # a:b and b:a are two products, but one term
+
+# A product of expressions; the empty one is the intercept.
+Term = tuple[Expression, ...]
+Terms = dict[frozenset[Expression], Term]
+
+
+class Formula(NamedTuple):
+    response: Expression | None
+    terms: list[Term]  # main effects first, then interactions by their order
+    intercept: bool
+
+
+def every_column(header: Header, excluded: Collection[str]) -> list[Term]:
+    taken = {"", *header.index, *(header.names[header.position(name)] for name in excluded)}
+    return [(Expression(name, exact=True),) for name in header.names if name not in taken]
+
+
+def parse_formula(text: str, header: Header, reserved: Collection[str] = ()) -> Formula:
+    """`.`, or no right side at all, stands for all columns but the response and the `reserved`."""
+    tokens: list[Any] = (
+        [Expression(text.strip())] if text.strip() in header else _tokens(text, header)
+    )
+    response, *rest = tokens or ["~"]
+    if not isinstance(response, Expression) or rest[:1] not in ([], ["~"]):
+        raise InputError(
+            "A formula starts with the outcome column, as in 'y ~ a + b', but this is "
+            f"{text[:80]!r}. Put unusual column names in `backticks`."
+        )
+    everything = every_column(header, [*response.columns, *reserved])
+    parser = _Parser(rest[1:] if rest else [Expression(".")], everything, header)
+    try:
+        terms = parser.sum({frozenset(): ()})
+    except RecursionError:
+        raise InputError("The formula is nested too deeply.") from None
+    if parser.tokens:
+        raise parser.unexpected()
+    intercept = terms.pop(frozenset(), None) is not None
+    outcome = {header.position(name) for name in response.columns}
+    for term in terms.values():
+        if len(term) == 1 and outcome == {header.position(name) for name in term[0].columns}:
+            raise InputError(f"The outcome {response.text!r} cannot also be a predictor.")
+    return Formula(response, sorted(terms.values(), key=len), intercept)
+
+
+def _tokens(text: str, header: Header) -> list[str | Expression]:
+    tokens: list[str | Expression] = []
+    pattern = re.compile(r"\s*(?:`([^`]*)`|(\*\*|[~+\-*:/^()])|([^`~+\-*:/^()]+))")
+    position, text = 0, text.rstrip()
+    while position < len(text):
+        if not (match := pattern.match(text, position)):
+            raise InputError("The formula has a backtick that is never closed.")
+        quoted, symbol, word = match.groups()
+        position = match.end()
+        if symbol:
+            tokens.append("^" if symbol == "**" else symbol)
+        elif word and text.startswith("(", position):
+            position = _closing(text, position)
+            call = text[match.start(3) : position]
+            tokens.append(Expression(call, computed=call not in header, exact=True))
+            tokens[-1].tree  # type: ignore[union-attr]  # noqa: B018 (refuse a bad term before any data is read)
+        elif word and word.strip().isdecimal():
+            tokens.append(word.strip())
+        else:
+            tokens.append(Expression(quoted if word is None else word.strip(), exact=True))
+    return tokens
+
+
+def _closing(text: str, opening: int) -> int:
+    depth = 0
+    for match in re.compile(r"""`[^`]*`|"[^"]*"|'[^']*'|[()]""").finditer(text, opening):
+        depth += {"(": 1, ")": -1}.get(match[0], 0)
+        if depth == 0:
+            return match.end()
+    raise InputError("The formula has a parenthesis that is never closed.")
+
+
+class _Parser:
+    """Recursive descent, from the loosest operators: + −, then * /, then :, then ^."""
+
+    def __init__(
+        self, tokens: list[str | Expression], everything: list[Term], header: Header
+    ) -> None:
+        self.tokens, self._everything, self._header = tokens[::-1], everything, header
+        self._spellings: dict[int, Expression] = {}
+
+    def sum(self, terms: Terms) -> Terms:
+        sign = self._take("+", "-") or "+"
+        while sign:
+            if self._take("0"):
+                sign, operand = "-" if sign == "+" else "+", _collect([()])
+            else:
+                operand = self._product()
+            if sign == "+":
+                terms.update({key: term for key, term in operand.items() if key not in terms})
+            else:
+                terms = {key: term for key, term in terms.items() if key not in operand}
+            _limit(len(terms))
+            sign = self._take("+", "-")
+        return terms
+
+    def _product(self) -> Terms:
+        terms = self._interaction()
+        while symbol := self._take("*", "/"):
+            right = self._interaction()
+            if symbol == "*":
+                terms = terms | right | _crossed(terms, right)
+            else:
+                terms = terms | _crossed(_collect([sum(terms.values(), ())]), right)
+        return terms
+
+    def _interaction(self) -> Terms:
+        terms = self._power()
+        while self._take(":"):
+            terms = _crossed(terms, self._power())
+        return terms
+
+    def _power(self) -> Terms:
+        terms = base = self._atom()
+        if self._take("^"):
+            order = self._take(*"23456789")
+            if not order or len(base) < 2:
+                raise InputError(
+                    "In a formula, (a + b)^2 gives interactions. For a power, write I(x**2)."
+                )
+            for _ in range(int(order) - 1):
+                terms = terms | _crossed(terms, base)
+        return terms
+
+    def _atom(self) -> Terms:
+        if self._take("("):
+            terms = self.sum({})
+            if not self._take(")"):
+                raise self.unexpected()
+            return terms
+        if self._take("1"):
+            return _collect([()])
+        if not self.tokens or not isinstance(token := self.tokens[-1], Expression):
+            raise self.unexpected()
+        self.tokens.pop()
+        named = self._everything if token == Expression(".") else [(token,)]
+        return _collect([(self._one_spelling(expression),) for (expression,) in named])
+
+    def _one_spelling(self, expression: Expression) -> Expression:
+        """`. - Age` must remove the column `age`."""
+        if expression.computed:
+            return expression
+        return self._spellings.setdefault(self._header.position(expression.text), expression)
+
+    def _take(self, *symbols: str) -> str:
+        return str(self.tokens.pop()) if self.tokens and self.tokens[-1] in symbols else ""
+
+    def unexpected(self) -> InputError:
+        token = self.tokens[-1] if self.tokens else None
+        found = "its end" if token is None else repr(getattr(token, "text", token))
+        return InputError(f"The formula cannot be read at {found}.")
+
+
+def _collect(terms: Iterable[Term]) -> Terms:
+    collected: Terms = {}
+    for term in terms:
+        collected.setdefault(frozenset(term), tuple(dict.fromkeys(term)))
+        _limit(len(collected))
+    return collected
+
+
+def _crossed(left: Terms, right: Terms) -> Terms:
+    if len(left) * len(right) > MOST_PRODUCTS:
+        raise InputError(
+            f"The formula crosses {len(left):,} terms with {len(right):,}, over the limit of "
+            f"{MOST_PRODUCTS:,} products."
+        )
+    return _collect(a + b for a in left.values() for b in right.values())
+
+
+def _limit(count: int) -> None:
+    if count > MOST_TERMS:
+        raise InputError(f"The formula expands to more than {MOST_TERMS:,} terms.")

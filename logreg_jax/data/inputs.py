@@ -1,0 +1,325 @@
+"""Gather X and the per-row vectors from arrays, batches or a table, all on the same rows."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from logreg_jax.data.files.cells import DOUBTFUL, number_or_none, parse
+from logreg_jax.data.files.frames import as_cells
+from logreg_jax.data.files.reading import read
+from logreg_jax.data.files.sources import Source, is_path, is_table
+from logreg_jax.data.formula.design import Design
+from logreg_jax.data.formula.expressions import Expression, numbers_of
+from logreg_jax.data.formula.parsing import Formula, every_column, parse_formula
+from logreg_jax.data.labels import tidy_outcome
+from logreg_jax.data.levels import is_code, level_counts, note_doubtful, unseen_as_missing
+from logreg_jax.data.table import (
+    Column,
+    Factor,
+    Label,
+    ReadOptions,
+    Table,
+    as_factor,
+    folded,
+    is_missing,
+)
+from logreg_jax.errors import InputError
+from logreg_jax.runtime import processes
+from logreg_jax.runtime.matrices import as_matrix, is_sparse
+from logreg_jax.runtime.spool import MEMORY_BYTES, Spool
+from logreg_jax.runtime.threads import read_ahead
+
+NUMERIC_ROLES = ("weights", "offset", "trials")
+CATEGORICAL_TYPES = ("category", "Enum", "dictionary")  # of pandas, polars and Arrow
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a fit read its data, so that other data can be read the same way."""
+
+    design: Design | None = None
+    response: Expression | None = None
+    # The column that served as weights, offset, trials or cluster; None where it was an array.
+    roles: dict[str, str | None] = field(default_factory=dict)
+    missing: tuple[str, ...] = ()
+    thousands: str | None = None
+    formula: str | None = None  # as it was written
+
+
+@dataclass(frozen=True)
+class Inputs:
+    X: Any
+    # "y" and each given role. Those of a table are cleaned columns; the others are unchecked.
+    vectors: dict[str, Any]
+    recipe: Recipe
+    intercept: bool = True  # False if the formula removes it
+    table: Table | None = None  # the complete rows
+    complete: np.ndarray | None = None  # which of the table's rows those are
+
+
+def gather(
+    data: Any,
+    y: Any,
+    roles: Mapping[str, Any],
+    options: ReadOptions | None = None,
+    *,
+    intercept: bool = True,
+    multinomial: bool = False,
+    fitted: Recipe | None = None,
+    classes: tuple[Label, ...] = (),
+    optional: tuple[str, ...] = (),
+) -> Inputs:
+    """`roles` maps weights, offset and the like to arrays or column names. With a `fitted` recipe,
+    its design and `classes` are applied instead of being learned, and `optional` roles may be
+    absent."""
+    if isinstance(data, Inputs):  # read ahead by the command
+        return data
+    roles = {role: value for role, value in roles.items() if value is not None}
+    data, y = load_npy(data), load_npy(y)
+    for name, vector in {"y": y, **roles}.items():
+        _require_same_order(data, vector, name)
+    has_design = fitted is not None and fitted.design is not None and not hasattr(data, "shape")
+    if isinstance(y, str) or is_table(data) or (has_design and y is None):
+        source = Source(data, options_for(options, fitted))
+        absent = [role for role in optional if role in roles and roles[role] not in source.header]
+        roles = {role: value for role, value in roles.items() if role not in absent}
+        return _from_table(source, y, roles, intercept, multinomial, fitted, classes)
+    roles = {role: value for role, value in roles.items() if role not in optional}
+    if y is None:
+        data, y, batch_roles = _from_batches(data)
+        roles |= batch_roles
+    for role, value in roles.items():
+        if isinstance(value, str):
+            raise InputError(f"{role}={value!r} names a column, but the data is not a table.")
+    if fitted is not None and fitted.design is not None:
+        fitted.design.require_plain()
+    X = as_matrix(data)
+    vectors = {name: _vector(value, name, X.shape[0]) for name, value in {"y": y, **roles}.items()}
+    return Inputs(X, vectors, Recipe(roles=dict.fromkeys(roles)), intercept)
+
+
+def _require_same_order(data: Any, vector: Any, name: str) -> None:
+    """Rows are matched by position, which is wrong for a pandas Series that was sorted apart."""
+    ours: Any = getattr(data, "index", None)
+    theirs: Any = getattr(vector, "index", None)
+    if not (hasattr(ours, "equals") and hasattr(theirs, "equals")):
+        return
+    if len(ours) == len(theirs) and not ours.equals(theirs) and ours.isin(theirs).all():
+        raise InputError(
+            f"{name} has the data's index in another order. Align it with .reindex(data.index), "
+            "or pass .to_numpy() to match the rows by position."
+        )
+
+
+def load_npy(data: Any) -> Any:
+    if not (is_path(data) and str(data).endswith(".npy")):
+        return data
+    try:
+        return np.load(data, mmap_mode="r")
+    except (OSError, ValueError, EOFError) as error:
+        raise InputError(f"Cannot read {data}: {error}") from error
+
+
+def options_for(options: ReadOptions | None, fitted: Recipe | None) -> ReadOptions:
+    """What was declared for a fit holds wherever its model is used."""
+    options = options or ReadOptions()
+    if fitted is None:
+        return options
+    thousands = options.thousands or (None if options.decimal else fitted.thousands)
+    return replace(options, missing=options.missing + fitted.missing, thousands=thousands)
+
+
+def _vector(values: Any, name: str, n: int) -> Column:
+    array = _array(values, name, n)
+    kind = str(getattr(values, "dtype", getattr(values, "type", "")))
+    if name != "y" or not kind.startswith(CATEGORICAL_TYPES):
+        return array
+    factor = as_factor(parse(as_cells(values), ReadOptions(), False, True))
+    if (missing := is_missing(factor)).any():
+        raise InputError(f"y has a missing value in row {missing.argmax()}.")
+    return factor
+
+
+def _array(values: Any, name: str, n: int) -> np.ndarray:
+    if np.ma.is_masked(values):
+        raise InputError(f"{name} has a masked value in row {np.ma.getmaskarray(values).argmax()}.")
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise InputError(f"{name} must have one value per row, not lists of them.") from error
+    array = array[:, 0] if array.ndim == 2 and array.shape[1] == 1 else array
+    if array.ndim != 1 and not (name in ("y", "offset") and array.ndim == 2):
+        raise InputError(f"{name} must have one value per row, but its shape is {array.shape}.")
+    if len(array) != n:
+        raise InputError(f"The lengths differ: X has {n} rows, but {name} has {len(array)}.")
+    return array
+
+
+def _from_batches(batches: Any) -> tuple[Any, np.ndarray, dict[str, Any]]:
+    """Batches of (X, y), (X, y, weights) or (X, y, weights, offset), read once."""
+    batches = batches() if callable(batches) else batches
+    if hasattr(batches, "shape") or not isinstance(batches, Iterable):
+        raise InputError("y is missing: pass labels, a formula, or batches of (X, y).")
+
+    def copied(batch: Any) -> tuple[Any, list[np.ndarray]]:
+        if not isinstance(batch, tuple | list) or not 2 <= len(batch) <= 4 or np.isscalar(batch[0]):
+            raise InputError("y is missing, so each batch must be (X, y) or (X, y, weights).")
+        X = as_matrix(batch[0])
+        vectors = [_array(vector, "a batch's vector", X.shape[0]).copy() for vector in batch[1:]]
+        # A producer may reuse its buffers, and whole numbers in one batch may be reals in the next.
+        exact = np.float32 if X.dtype == np.float32 else np.float64
+        return X.copy() if is_sparse(X) else np.array(X, exact), vectors
+
+    sparse_parts: list[Any] = []
+    spool, vector_parts, layout = Spool(MEMORY_BYTES), [], None
+    for number, (X, vectors) in enumerate(read_ahead(map(copied, batches))):
+        this = (
+            f"{X.shape[1]} {'sparse' if is_sparse(X) else X.dtype} columns, {len(vectors)} vectors"
+        )
+        if (layout := layout or this) != this:
+            raise InputError(f"Batch {number} has {this}, but the first has {layout}.")
+        (sparse_parts if is_sparse(X) else spool).append(X)
+        vector_parts.append(vectors)
+    if layout is None:
+        raise InputError("The data has no rows.")
+    y, *others = (np.concatenate(parts) for parts in zip(*vector_parts, strict=True))
+    if sparse_parts:
+        from scipy.sparse import vstack
+
+    X = vstack(sparse_parts) if sparse_parts else spool.finish()
+    return X, y, dict(zip(("weights", "offset"), others, strict=False))
+
+
+def _from_table(
+    source: Source,
+    y: Any,
+    roles: dict[str, Any],
+    intercept: bool,
+    multinomial: bool,
+    fitted: Recipe | None,
+    classes: tuple[Label, ...],
+) -> Inputs:
+    named = {role: name for role, name in roles.items() if isinstance(name, str)}
+    design = fitted.design if fitted else None
+    formula = _formula(source, y, list(named.values()), fitted)
+    table = _read_columns(source, formula, named, design)
+    arrays = {role: value for role, value in roles.items() if role not in named}
+    if formula.response is None:
+        arrays["y"] = y
+    elif "trials" not in roles:
+        _tidy_response(table, formula.response, multinomial, classes)
+    vectors: dict[str, Any] = {
+        role: _vector(value, role, table.n) for role, value in arrays.items()
+    }
+    for role, name in named.items():
+        if role not in NUMERIC_ROLES:
+            table.columns[name] = _tidy_ids(table.columns[name], name, table.notes)
+    # A missing id is no reason to drop its row.
+    needed = {n: c for n, c in table.columns.items() if not _only_labels_rows(n, named, formula)}
+    complete = replace(table, columns=needed).complete()
+    if not processes.total(complete.sum()):
+        raise _no_complete_rows(table)
+    if not complete.all():
+        table = table[np.flatnonzero(complete)]
+        vectors = {role: vector[complete] for role, vector in vectors.items()}
+    vectors |= {role: _in_role(table, name, role) for role, name in named.items()}
+    if formula.response is not None:
+        vectors["y"] = formula.response.evaluate(table, [], learn=True)
+    intercept = intercept and formula.intercept
+    design = design or Design.learn(formula.terms, intercept, table)
+    X = design.matrix(table)
+    recipe = Recipe(
+        design,
+        formula.response,
+        {role: named.get(role) for role in roles},
+        source.options.missing,
+        source.options.thousands,
+        y if isinstance(y, str) and "~" in y else None,
+    )
+    return Inputs(X, vectors, recipe, intercept, table, complete)
+
+
+def _tidy_response(
+    table: Table, response: Expression, multinomial: bool, classes: tuple[Label, ...]
+) -> None:
+    if any(folded(word) in DOUBTFUL for word in response.words):
+        return
+    for name in response.text_columns if response.computed else response.columns:
+        column = table.columns[name]
+        if classes and not response.computed and isinstance(column, Factor):
+            table.columns[name] = unseen_as_missing(column, classes, only_doubtful=True)
+        elif response.words or not response.computed:
+            table.columns[name] = tidy_outcome(
+                column, name, multinomial, table.notes, any(map(is_code, response.words))
+            )
+
+
+def _tidy_ids(column: Column, name: str, notes: list[str]) -> Column:
+    """Ids are read as text. Among numbers "NA" is missing, but among words it may be Namibia."""
+    if not isinstance(column, Factor) or column.declared:
+        return column
+    counts = level_counts(column)
+    if all(number_or_none(v) is not None for v in counts if str(v).lower() not in DOUBTFUL):
+        return column.without([str(level).lower() in DOUBTFUL for level in column.levels])
+    note_doubtful(counts, name, notes)
+    return column
+
+
+def _in_role(table: Table, name: str, role: str) -> Column:
+    return numbers_of(table, name) if role in NUMERIC_ROLES else as_factor(table.columns[name])
+
+
+def _only_labels_rows(name: str, named: dict[str, str], formula: Formula) -> bool:
+    if [role for role in named if named[role] == name] != ["ids"]:
+        return False
+    return not any(name in part.columns for term in formula.terms for part in term)
+
+
+def _formula(source: Source, y: Any, reserved: list[str], fitted: Recipe | None) -> Formula:
+    if fitted is not None and fitted.design is not None:
+        y = None if isinstance(y, str) and "~" in y else y  # the model's own formula, given again
+        response = Expression(y) if isinstance(y, str) else fitted.response if y is None else None
+        if response is None and y is None:
+            raise InputError("The model was fitted to an array of labels, so pass y again.")
+        return Formula(
+            response, [tuple(p.expression for p in t) for t in fitted.design.terms], True
+        )
+    if y is None:
+        raise InputError(
+            "Name the outcome: pass a formula such as 'y ~ a + b', or a column's name."
+        )
+    if isinstance(y, str):
+        return parse_formula(y, source.header, reserved)
+    return Formula(None, every_column(source.header, reserved), True)
+
+
+def _read_columns(
+    source: Source, formula: Formula, named: dict[str, str], design: Design | None
+) -> Table:
+    expressions = [part for term in formula.terms for part in term]
+    expressions += [formula.response] if formula.response else []
+    names = dict.fromkeys([*(name for e in expressions for name in e.columns), *named.values()])
+    as_text = {name for expression in expressions for name in expression.text_columns}
+    as_text |= {
+        name
+        for role, name in named.items()
+        if role not in NUMERIC_ROLES and not any(name in e.columns for e in expressions)
+    }
+    as_numbers = {name for role, name in named.items() if role in NUMERIC_ROLES}
+    if design is not None:
+        as_text |= design.text_columns
+        as_numbers |= set(design.variables) - as_text
+    table = read(source, list(names), as_text, as_numbers)
+    return table if design is None else design.blank_unknown(table, only_doubtful=True)
+
+
+def _no_complete_rows(table: Table) -> InputError:
+    if table.n == 0:
+        return InputError("The data has no rows.")
+    missing = {name: int(is_missing(column).sum()) for name, column in table.columns.items()}
+    worst = max(missing, key=missing.__getitem__)
+    return InputError(
+        f"No rows are complete: column {worst!r} is missing in {missing[worst]} of {table.n}."
+    )

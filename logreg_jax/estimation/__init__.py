@@ -1,1 +1,0 @@
-"""From rows and an objective to an estimate: the optimum, or the reason there is no finite one."""

@@ -1,0 +1,264 @@
+"""From an estimate to a `Model`: covariance, limits, goodness of fit and notes."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from logreg_jax.core import sums
+from logreg_jax.data.dataset import Dataset
+from logreg_jax.errors import InputError
+from logreg_jax.fitting import separation
+from logreg_jax.fitting.covariance import sandwich
+from logreg_jax.fitting.dispatch import penalised_entries
+from logreg_jax.fitting.task import Task
+from logreg_jax.fitting.unpenalised import Estimate, maximum_likelihood
+from logreg_jax.model.coefficients import INTERCEPT, square_root
+from logreg_jax.model.dependences import Dependences
+from logreg_jax.model.fitted import Model, probabilities
+from logreg_jax.model.records import History, Measures, Method
+from logreg_jax.rows import open_rows
+from logreg_jax.runtime import processes
+from logreg_jax.solvers.choice import describe
+from logreg_jax.solvers.first_order import FirstOrder
+from logreg_jax.solvers.minimise import MOST_MATRIX_PARAMETERS, Settings, minimise
+from logreg_jax.solvers.objective import Objective
+from logreg_jax.status import Outcome
+
+# With fewer, the sandwich is too noisy and too small for even Student's t to make up for it.
+FEWEST_CLUSTERS = 5
+
+
+class Choices(NamedTuple):
+    l2: float = 0.0
+    l1: float = 0.0
+    standardize: bool = False
+    firth: bool = False
+    covariance: str | None = "auto"
+
+
+def assemble(
+    task: Task, objective: Objective, result: Estimate, choices: Choices, settings: Settings
+) -> Model:
+    dataset, rows = task.dataset, task.rows
+    _require_distinct_names(task)
+    if not penalised_entries(objective).any():
+        choices = choices._replace(l2=0.0, l1=0.0)
+    clusters = _count_clusters(dataset)
+    kind, reason = _kind_of_errors(task, result, choices, clusters)
+    method = Method(
+        intercept=task.intercept,
+        l2=choices.l2,
+        l1=choices.l1,
+        standardize=bool(choices.standardize),
+        firth=choices.firth,
+        class_weight=dataset.class_weight,
+        covariance=kind,
+        no_errors_because=reason,
+        solver=describe(settings.solver),
+        steps=result.steps,
+        device=rows.device
+        + (f" in each of {processes.count()} processes" * (processes.count() > 1)),
+        precision=rows.dtype.name,
+        weight_type=dataset.weight_type,
+        proportions=dataset.y.dtype.kind == "f" and "trials" not in dataset.inputs.vectors,
+    )
+    table = dataset.inputs.table
+    notes = [*(table.notes if table else []), *_why_unconverged(task, objective, result, settings)]
+    steps = settings.history
+    return Model(
+        names=dataset.names,
+        classes=dataset.classes,
+        status=result.status.label,
+        centre=rows.centre,
+        theta=task.symmetric(result.theta, objective),
+        covariance_root=_covariance_root(task, result, kind),
+        is_aliased=result.aliased,
+        limits=limits(task, result),
+        direction=None if result.separation is None else result.separation.direction,
+        recipe=dataset.inputs.recipe,
+        method=method,
+        measures=_measures(task, objective, result, method, clusters),
+        notes=tuple(dict.fromkeys(notes)),
+        history=History(*map(np.array, zip(*steps, strict=True))) if steps else None,
+        dependences=None
+        if result.null_space is None
+        else Dependences.learn(result.null_space, dataset.X, rows.centre, dataset.weights),
+    )
+
+
+def limits(task: Task, result: Estimate) -> np.ndarray:
+    """(P,): 0 for a finite coefficient, ±inf, or NaN for an undetermined one."""
+    if result.separation is None or result.unbounded is None:
+        return np.zeros(task.size)
+    return separation.infinite_signs(task.rows, task.family, result.separation, result.unbounded)
+
+
+def _require_distinct_names(task: Task) -> None:
+    if task.dataset.inputs.table is not None:
+        names = [INTERCEPT] * task.intercept + list(task.dataset.names)
+        if len(set(names)) < len(names):
+            twice = next(name for name in names if names.count(name) > 1)
+            raise InputError(
+                f"Two coefficients would be named {twice!r}. Rename or drop that column."
+            )
+
+
+def _count_clusters(dataset: Dataset) -> int | None:
+    """Those with any weight, over all processes."""
+    if (cluster := dataset.groups("cluster")) is None:
+        return None
+    present = np.flatnonzero(np.bincount(cluster, dataset.weights))
+    return len(np.unique(processes.concatenate(present)))
+
+
+def _kind_of_errors(
+    task: Task, result: Estimate, choices: Choices, clusters: int | None
+) -> tuple[str | None, str | None]:
+    """The kind of covariance, or the reason why there is none."""
+    reasons = {
+        "A penalty biases the estimates, so the usual errors and p-values do not hold.": choices.l1
+        or choices.l2,
+        "The fit did not reach a finite optimum.": result.status
+        not in (Outcome.CONVERGED, Outcome.SEPARATED),
+        "They were turned off with covariance=None.": choices.covariance is None,
+        f"There are more than {MOST_MATRIX_PARAMETERS:,} parameters.": task.size
+        > MOST_MATRIX_PARAMETERS,
+        "The Hessian is singular to rounding.": result.root is None,
+        f"Cluster-robust errors, p-values and intervals need at least {FEWEST_CLUSTERS} clusters, "
+        f"not {clusters}. If the ids repeat across strata, make them unique.": clusters is not None
+        and clusters < FEWEST_CLUSTERS,
+    }
+    for reason, applies in reasons.items():
+        if applies:
+            return None, reason
+    kind = choices.covariance
+    if clusters is not None:
+        return "cluster" if kind in ("auto", "HC0") else f"cluster {kind}", None
+    return ("model" if task.dataset.counted else "HC0") if kind == "auto" else kind, None
+
+
+def _covariance_root(task: Task, result: Estimate, kind: str | None) -> np.ndarray | None:
+    if kind is None or result.root is None:
+        return None
+    if kind == "model":
+        return result.root
+    if result.conditioned is not None:
+        inner, basis = result.conditioned
+        root = _covariance_root(task, inner, kind)
+        return None if root is None else root @ basis.T
+    covariance = sandwich(
+        result.rows,
+        task.family,
+        result.theta,
+        result.root,
+        kind.split()[-1],
+        task.dataset.repeats,
+        task.dataset.groups("cluster"),
+    )
+    return square_root(covariance)
+
+
+def _why_unconverged(
+    task: Task, objective: Objective, result: Estimate, settings: Settings
+) -> list[str]:
+    """More steps of gradient descent are no remedy if there is nothing to converge to."""
+    hopeful = result.status == Outcome.MAX_STEPS and isinstance(settings.solver, FirstOrder)
+    small = task.rows.n_total * task.size**2 < 1e8
+    if not (hopeful and small and settings.max_steps is None) or penalised_entries(objective).any():
+        return []
+    exact = maximum_likelihood(task.rows, objective, task.null_start(), Settings())
+    note = (
+        "The rows are separated, so no finite optimum exists. The default solver gives its limits."
+    )
+    return [note] * (exact.status == Outcome.SEPARATED)
+
+
+def _measures(
+    task: Task, objective: Objective, result: Estimate, method: Method, clusters: int | None
+) -> Measures:
+    dataset, complete = task.dataset, task.dataset.inputs.complete
+    constant, saturated = trial_terms(dataset)
+    loglik, null_loss = constant - result.loss, _null_loss(task)
+    count = int((objective.free & ~result.aliased).sum())
+    true_likelihood = dataset.counted and not method.penalised
+    with np.errstate(all="ignore"):  # a diverged fit
+        penalty = (objective.ridge * result.theta**2).sum() / 2
+        penalty += 0 if objective.lasso is None else (objective.lasso * abs(result.theta)).sum()
+    if method.firth and result.root is not None:
+        penalty = np.log(result.root.diagonal()[result.free]).sum()
+    kind, separated_rows = _extent_of_separation(task, result)
+    return Measures(
+        n_used=task.rows.n_total,
+        n_dropped=int(processes.total(0 if complete is None else len(complete) - dataset.n)),
+        n_obs=objective.total_weight,
+        n_events=None if dataset.multinomial else float(dataset.class_totals[1].round(9)),
+        separation=kind,
+        n_separated_rows=separated_rows,
+        n_parameters=count,
+        cost=float(result.loss + penalty) / objective.total_weight,
+        loglik=loglik,
+        penalized_loglik=float(loglik - penalty) if method.penalised or method.firth else None,
+        deviance=2 * (result.loss - saturated),
+        null_deviance=2 * (null_loss - saturated),
+        mcfadden_r2=1 - result.loss / null_loss if null_loss else 0.0,
+        df_residual=dataset.observations - count if true_likelihood else None,
+        aic=2 * count - 2 * loglik if true_likelihood else None,
+        bic=count * math.log(dataset.observations) - 2 * loglik if true_likelihood else None,
+        n_clusters=clusters,
+        dispersion=_dispersion(task, result, count) if true_likelihood else None,
+    )
+
+
+def _dispersion(task: Task, result: Estimate, parameters: int) -> float | None:
+    """How many times the binomial's variance the counts show. Single trials cannot tell."""
+    dataset, rows = task.dataset, result.rows
+    if dataset.trials is None or dataset.multinomial or dataset.observations <= parameters:
+        return None
+    finished = result.status in (Outcome.CONVERGED, Outcome.SEPARATED)
+    if not finished or not processes.total(np.count_nonzero(dataset.trials > 1)):
+        return None
+    z = rows.map(sums.logits, task.family, result.theta.astype(rows.dtype)).astype(float)
+    p, q = probabilities(z), probabilities(-z)
+    squares = (dataset.y * q - (1 - dataset.y) * p) ** 2
+    pearson = dataset.weights * squares / np.maximum(p * q, 1e-200)  # separated rows give 0 / 0
+    return float(processes.total(pearson.sum())) / (dataset.observations - parameters)
+
+
+def _extent_of_separation(task: Task, result: Estimate) -> tuple[str, int]:
+    if result.separation is None:
+        return "none", 0
+    separated = result.separation.separated.reshape(task.rows.n, -1)
+    rows = int(processes.total(separated.any(axis=1).sum()))
+    return "quasi-complete" if result.free.any() else "complete", rows
+
+
+def trial_terms(dataset: Dataset) -> tuple[float, float]:
+    """Σ log C(trials, successes), which R's log-likelihood includes; and the least loss."""
+    if dataset.y.dtype.kind != "f":
+        return 0.0, 0.0
+    from scipy.special import entr, gammaln
+
+    def by_class(part: np.ndarray, whole: np.ndarray | float) -> np.ndarray:
+        return part if dataset.multinomial else np.column_stack([whole - part, part])
+
+    weights, constant = 1.0 if dataset.weights is None else dataset.weights, 0.0
+    if (trials := dataset.trials) is not None and dataset.successes is not None:
+        ways = gammaln(trials + 1) - gammaln(by_class(dataset.successes, trials) + 1).sum(axis=1)
+        constant = (weights / np.maximum(trials, 1) * ways).sum()
+    least = (weights * entr(by_class(dataset.y, 1.0)).sum(axis=1)).sum()
+    return float(processes.total(constant)), float(processes.total(least))
+
+
+def _null_loss(task: Task) -> float:
+    """The loss with no columns: the intercept, if there is one, and the offset."""
+    totals, rows, k = task.dataset.class_totals, task.rows, task.family.outputs
+    if task.dataset.offset is None:
+        shares = totals / totals.sum() if task.intercept else np.full(len(totals), 1 / len(totals))
+        return float(-totals @ np.log(shares))
+    bare = open_rows(
+        rows.data._replace(X=np.zeros((rows.n, 0), np.float32)), np.zeros(0), rows.dtype
+    )
+    objective = replace(task, rows=bare).objective()
+    return minimise(bare, objective, task.null_start()[:k], Settings()).value

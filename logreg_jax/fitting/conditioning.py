@@ -1,0 +1,98 @@
+"""Columns that nearly repeat earlier ones: aliased, or else put in a basis that loses no digits.
+
+A Gram matrix squares the condition number. So each doubtful column is replaced by what the earlier
+ones leave of it, and that remainder is measured again on the rows, as in CholeskyQR2.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from logreg_jax.core import sums
+from logreg_jax.fitting.aliasing import inverse_root, remainders, rounding_level
+from logreg_jax.rows import Rows, open_rows
+from logreg_jax.rows.base import add_up
+from logreg_jax.runtime import processes
+from logreg_jax.runtime.matrices import centred, is_sparse, reject_non_finite
+from logreg_jax.runtime.spool import allocate
+
+MOST_ROUNDS = 4
+
+
+class Columns(NamedTuple):
+    """Of the p columns, the intercept's first."""
+
+    independent: np.ndarray  # (p,) of bool
+    # (p, p), unit upper triangular: each column less its regression on earlier ones, if doubtful.
+    basis: np.ndarray
+    replaced: np.ndarray  # (p,) of bool: independent, but usable only as that remainder
+
+
+def roundings(rows: Rows, edge: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    """Each column's norm of rounding errors (p,), from its centred sum and sum of squares."""
+    centre = np.r_[0, rows.centre]
+    raw = np.sqrt(np.maximum(squares + 2 * centre * edge + centre**2 * edge[0], 0))
+    stored = np.r_[0, np.maximum(2 * rows.rounding, 64 * np.finfo(float).eps)] * raw
+    # Text holds fewer digits than a float. R's glm also draws the line at eleven.
+    return np.hypot(stored, (1e-11 if rows.dtype == np.float64 else 5e-4) * np.sqrt(squares))
+
+
+def examine(rows: Rows, free: np.ndarray) -> Columns:
+    """Take the `free` columns (p,) in order, as R does, and leave out each that adds nothing."""
+    weights = rows.data.weights
+    counted = None if weights is None else (weights > 0) * 1.0
+    gram = rows.replace(weights=counted).sum(sums.gram).astype(np.float64)
+    if not np.isfinite(gram).all():
+        reject_non_finite(rows.data.X)
+    noise, level = roundings(rows, gram[0], gram.diagonal()), rounding_level(rows.dtype)
+    basis, independent, replaced = np.eye(len(gram)), free.copy(), np.zeros(len(gram), bool)
+    if inverse_root(gram, free)[1] > max(
+        level**0.45, np.sum(noise**2 / np.maximum(gram.diagonal(), 1e-300))
+    ):
+        return Columns(independent, basis, replaced)
+    doubtful = np.zeros(len(gram), bool)
+
+    def is_clear(j: int, combination: np.ndarray, left: float, size: float) -> bool:
+        remainder = basis @ combination
+        independent[j] = left + level * size > np.sum((noise * remainder) ** 2)
+        doubtful[j] = independent[j] and left < level**0.45 * size
+        if doubtful[j] or not independent[j]:
+            renewed[:, j] = remainder
+        return bool(independent[j] and not doubtful[j])
+
+    renewed = basis.copy()
+    for _ in range(MOST_ROUNDS):
+        remainders(gram, independent.copy(), is_clear)
+        basis[:], replaced = renewed, replaced | doubtful
+        if not doubtful.any():
+            break
+        products = _products(rows, basis, replaced, counted)
+        gram[:, replaced], gram[replaced] = products, products.T
+    return Columns(independent & ~doubtful, basis, replaced & independent & ~doubtful)
+
+
+def _products(rows: Rows, basis: np.ndarray, chosen: np.ndarray, counted: Any) -> np.ndarray:
+    """The Gram matrix's `chosen` columns in the new basis, where only those have changed."""
+    combinations = basis[:, chosen]
+
+    def products(part: slice, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        Z = X @ combinations[1:] + combinations[0]
+        Z *= 1 if counted is None else counted[part, None]
+        return np.vstack([Z.sum(axis=0), X.T @ Z]), Z.T @ Z
+
+    across, own = map(processes.total, add_up(rows.over_chunks(products)))
+    across[chosen] = own
+    return across
+
+
+def rebased(rows: Rows, basis: np.ndarray) -> Rows:
+    """A source over a copy of the rows in another basis (p, p)."""
+    if is_sparse(rows.data.X):
+        from scipy.sparse import csr_array
+
+        X = centred(centred(rows.data.X, rows.centre) @ csr_array(basis[1:, 1:]), -basis[0, 1:])
+    else:
+        X = allocate((rows.n, rows.d), np.float64)
+        for part, values in rows.over_chunks(lambda part, X: (part, X @ basis[1:, 1:])):
+            X[part] = values + basis[0, 1:]
+    return open_rows(rows.data._replace(X=X), np.zeros(rows.d), rows.dtype)

@@ -1,0 +1,71 @@
+"""Sandwich covariances, in centred coordinates."""
+
+from typing import Any
+
+import numpy as np
+
+from logreg_jax.core import sums
+from logreg_jax.core.families import Family
+from logreg_jax.rows import Rows
+from logreg_jax.runtime import processes
+from logreg_jax.runtime.matrices import is_sparse
+
+KINDS = ("auto", "model", "HC0", "HC1", "HC2", "HC3", "CR0")
+
+
+def leverage(
+    rows: Rows, family: Family, theta: np.ndarray, root: np.ndarray, repeats: np.ndarray | None
+) -> np.ndarray:
+    """The hat value of one copy of each row of a binary fit: (n,)."""
+    variances = rows.map(sums.squared_norms, root.T.astype(rows.dtype))
+    hat = variances * rows.map(sums.curvatures, family, theta.astype(rows.dtype))
+    return hat if repeats is None else hat / np.maximum(repeats, 1)
+
+
+def sandwich(
+    rows: Rows,
+    family: Family,
+    theta: np.ndarray,
+    root: np.ndarray,
+    kind: str,
+    repeats: np.ndarray | None,
+    cluster: np.ndarray | None,
+) -> np.ndarray:
+    """H⁻¹·(Σ score·scoreᵀ)·H⁻¹ over independent rows or clusters: (P, P)."""
+    point = theta.astype(rows.dtype)
+    n = processes.total(rows.n if repeats is None else repeats.sum())
+    spare = n - np.count_nonzero(root.diagonal())
+    if cluster is not None:
+        scores = rows.map(sums.slopes, family, point).astype(np.float64)
+        totals = _cluster_scores(rows, scores.reshape(rows.n, -1), cluster)
+        counted = np.bincount(cluster, rows.data.weights, len(totals))
+        groups = np.count_nonzero(processes.total(counted))
+        factor = 1 if kind == "CR0" else groups / (groups - 1)
+        meat = totals.T @ totals * factor * ((n - 1) / max(spare, 1) if kind == "HC1" else 1)
+    else:
+        # A row repeated r times has r scores, each 1/r of its total.
+        share = np.ones(rows.n) if repeats is None else 1 / np.maximum(repeats, 1)
+        if kind in ("HC2", "HC3"):
+            left = np.maximum(1 - leverage(rows, family, theta, root, repeats), 1e-12)
+            share /= left if kind == "HC2" else left**2
+        share *= 1 if rows.data.weights is None else rows.data.weights**2
+        meat = rows.replace(weights=share).sum(sums.score_products, family, point).astype(float)
+        meat *= n / max(spare, 1) if kind == "HC1" else 1
+    bread = root.T @ root
+    return bread @ meat @ bread
+
+
+def _cluster_scores(rows: Rows, scores: np.ndarray, cluster: np.ndarray) -> np.ndarray:
+    """Each cluster's summed score: (clusters, P)."""
+    import scipy.sparse
+
+    groups = max(processes.gather(int(cluster.max(initial=0)))) + 1
+    totals = np.zeros((groups, rows.d + 1, scores.shape[1]))
+    for part, X in rows.over_chunks(lambda *chunk: chunk):
+        present, member = np.unique(cluster[part], return_inverse=True)
+        for output, score in enumerate(scores[part].T):
+            summing: Any = scipy.sparse.csc_array((score, member, np.arange(len(score) + 1)))
+            product = summing @ X
+            totals[present, 0, output] += np.bincount(member, score)
+            totals[present, 1:, output] += product.toarray() if is_sparse(product) else product
+    return processes.total(totals.reshape(groups, -1))

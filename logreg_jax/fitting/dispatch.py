@@ -1,0 +1,149 @@
+"""Route an objective to the procedure that estimates it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from logreg_jax.fitting import separation
+from logreg_jax.fitting.unpenalised import Estimate, maximum_likelihood
+from logreg_jax.rows import Rows
+from logreg_jax.rows.opening import with_columns
+from logreg_jax.solvers.minibatch.description import MiniBatch
+from logreg_jax.solvers.minimise import Minimum, Settings, minimise
+from logreg_jax.solvers.objective import Objective
+from logreg_jax.solvers.proof import minimise_ridge
+from logreg_jax.status import Outcome
+
+
+def penalised_entries(objective: Objective) -> np.ndarray:
+    lasso = False if objective.lasso is None else objective.lasso > 0
+    return (objective.ridge > 0) | lasso
+
+
+def estimate(
+    rows: Rows,
+    objective: Objective,
+    start: np.ndarray,
+    settings: Settings,
+    *,
+    warm: bool = False,
+    need_covariance: bool = False,
+    validation_loss: Callable[[np.ndarray], float] | None = None,
+) -> Estimate:
+    penalised, k = penalised_entries(objective), objective.family.outputs
+    if not isinstance(settings.solver, str):
+        return _as_told(rows, objective, start, settings, need_covariance, validation_loss)
+    if not penalised.any():
+        return maximum_likelihood(
+            rows,
+            objective,
+            start,
+            settings,
+            warm=warm,
+            need_covariance=need_covariance,
+        )
+    if (objective.free & ~penalised)[k:].any():
+        return _partly_penalised(rows, objective, start, settings)
+    return from_minimum(rows, objective, _minimise(rows, objective, start, settings, warm))
+
+
+def from_minimum(rows: Rows, objective: Objective, minimum: Minimum) -> Estimate:
+    theta = minimum.theta.astype(np.float64)
+    with np.errstate(all="ignore"):  # a diverged fit
+        penalty = (objective.ridge * theta**2).sum() / 2
+        penalty += 0 if objective.lasso is None else (objective.lasso * abs(theta)).sum()
+        loss = float(minimum.value - penalty)
+    none = np.zeros(len(theta), bool)
+    return Estimate(
+        theta,
+        loss,
+        minimum.status,
+        minimum.steps,
+        rows,
+        objective.free,
+        none,
+    )
+
+
+def _minimise(
+    rows: Rows,
+    objective: Objective,
+    start: np.ndarray,
+    settings: Settings,
+    warm: bool = False,
+) -> Minimum:
+    if objective.lasso is None:
+        return minimise_ridge(rows, objective, start, settings, warm)
+    from logreg_jax.solvers.lasso.paths import lasso_fit
+
+    return lasso_fit(rows, objective, start, settings, warm)
+
+
+def _as_told(
+    rows: Rows,
+    objective: Objective,
+    start: np.ndarray,
+    settings: Settings,
+    need_covariance: bool,
+    validation_loss: Callable[[np.ndarray], float] | None,
+) -> Estimate:
+    """A first-order solver's iterate is the answer. If it is an unpenalised optimum, it gets
+    standard errors, unless the optimum proves not to be unique and finite."""
+    if isinstance(settings.solver, MiniBatch):
+        from logreg_jax.solvers.minibatch.training import Training
+
+        minimum = Training(rows, objective, settings).run(start, validation_loss)
+    else:
+        minimum = minimise(rows, objective, start, settings)
+    result = from_minimum(rows, objective, minimum)
+    if minimum.status != Outcome.CONVERGED:
+        return result
+    if penalised_entries(objective).any():
+        exactly = minimise_ridge(rows, objective, result.theta, Settings(tol=settings.tol), True)
+        hidden = minimum.value - exactly.value > _allowance(rows, settings, exactly.value)
+        return replace(result, status=Outcome.STALLED) if hidden else result
+    exact = maximum_likelihood(
+        rows, objective, result.theta, Settings(), warm=True, need_covariance=need_covariance
+    )
+    if exact.status == Outcome.CONVERGED and not exact.aliased.any():
+        if result.loss - exact.loss > _allowance(rows, settings, exact.loss):
+            return replace(result, status=Outcome.STALLED)
+        return replace(result, root=exact.root)
+    return replace(exact, steps=result.steps)
+
+
+def _allowance(rows: Rows, settings: Settings, least: float) -> float:
+    """How far above the `least` value a converged one can be."""
+    return 1e4 * settings.tolerance(rows) ** 2 + 100 * float(np.finfo(rows.dtype).eps) * abs(least)
+
+
+def _partly_penalised(
+    rows: Rows, objective: Objective, start: np.ndarray, settings: Settings
+) -> Estimate:
+    """A penalty keeps its own coefficients finite, so only the others can be aliased or separate
+    the rows. A fit of those alone settles both questions first."""
+    family = objective.family
+    bare = ~family.table(penalised_entries(objective)).reshape(rows.d + 1, -1)[:, 0]
+    columns = np.flatnonzero(bare[1:])
+    entries, reduced = objective.entries(columns), replace(objective.only(columns), lasso=None)
+    alone = maximum_likelihood(with_columns(rows, columns), reduced, start[entries], Settings())
+
+    def widened(values: np.ndarray, fill: np.ndarray | None = None) -> np.ndarray:
+        full = (
+            np.zeros((len(start), *values.shape[1:]), values.dtype) if fill is None else fill.copy()
+        )
+        full[entries] = values
+        return full
+
+    found, unbounded = alone.separation, alone.unbounded
+    if found is not None and unbounded is not None:
+        rows = separation.saturate(rows, family, found.separated)
+        found, unbounded = found._replace(direction=widened(found.direction)), widened(unbounded)
+    objective = replace(objective, free=widened(alone.free, objective.free))
+    minimum = _minimise(rows, objective, widened(alone.theta, start), settings)
+    status = alone.status if minimum.status == Outcome.CONVERGED else minimum.status
+    result = from_minimum(rows, objective, minimum._replace(status=status))
+    null_space = None if alone.null_space is None else widened(alone.null_space)
+    result = replace(result, aliased=widened(alone.aliased), null_space=null_space)
+    return replace(result, separation=found, unbounded=unbounded)

@@ -1,0 +1,1 @@
+"""The fitted value, which holds no rows and needs no JAX."""

@@ -1,0 +1,1 @@
+"""Proximal Newton, for one penalty or a path of them."""

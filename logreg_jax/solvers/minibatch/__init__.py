@@ -1,0 +1,1 @@
+"""Training on shuffled batches, with optax."""

@@ -1,0 +1,1 @@
+"""Whole fits that JAX can trace."""

@@ -1,0 +1,121 @@
+"""The status of a traced fit: whether its answer is an optimum, unique and finite."""
+
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from logreg_jax.core import sums
+from logreg_jax.core.blocks import Block, matmul
+from logreg_jax.core.families import Binary
+from logreg_jax.core.losses import squared_loss
+from logreg_jax.model.records import History
+from logreg_jax.solvers import drivers
+from logreg_jax.solvers.metrics import Matrix, Metric
+from logreg_jax.solvers.objective import Objective
+from logreg_jax.solvers.problem import Problem
+from logreg_jax.solvers.proof import MOST_TIGHTENINGS, TIGHTENING, drift, survives
+from logreg_jax.solvers.state import Solver, State, outcome
+from logreg_jax.solvers.traced.implicit import movable_part, newton_step
+from logreg_jax.status import Outcome
+
+Carry = tuple[State, History | None, Array]
+
+
+def run_to_verdict(
+    solver: Solver, problem: Problem, state: State, history: History | None, is_likelihood: bool
+) -> tuple[State, History | None]:
+    """Run the solver, and again with a tighter tolerance while its answer is in doubt."""
+
+    def attempt(carry: Carry) -> Carry:
+        state, history, tightenings = carry
+        state, history = drivers.loop(solver, problem, state, history, np.iinfo(np.int32).max)
+        status = _verdict(problem, state, is_likelihood)
+        again = (status == Outcome.POSSIBLY_SEPARATED) & (state.status == Outcome.CONVERGED)
+        status = jnp.where(again & (tightenings < MOST_TIGHTENINGS), Outcome.RUNNING.value, status)
+        return state._replace(status=status, tol=state.tol * TIGHTENING), history, tightenings + 1
+
+    return jax.lax.while_loop(
+        lambda carry: carry[0].status == Outcome.RUNNING, attempt, (state, history, jnp.int32(0))
+    )[:2]
+
+
+def _verdict(problem: Problem, state: State, is_likelihood: bool) -> Array:
+    objective, status = problem.objective, state.status
+    if not objective.family.smooth:  # its line search ends at a kink, which proves nothing
+        return jnp.where(status == Outcome.STALLED, Outcome.MAX_STEPS.value, status)
+    # A solver takes a matrix afresh before it stops, but may stop by an old diagonal.
+    fresh = state.metric if problem.form is Matrix else problem.metric(state.point, 0)
+    step = -fresh.solve(state.gradient[None])[0]
+    proved = jnp.asarray(True)  # of the squared loss, whose curvature is the same everywhere
+    if objective.family != Binary(squared_loss):
+        proved = survives(problem.rows, objective, state.point, step)
+    fault = outcome()
+    if objective.regularizer is None:
+        fault = _diagnose(problem, state.trial, state.trial - state.point, is_likelihood)
+    converged = status == Outcome.CONVERGED
+    verdict = outcome(
+        (converged & ~proved, Outcome.POSSIBLY_SEPARATED),
+        (converged & _is_lost_in_rounding(objective, state.metric), Outcome.STALLED),
+    )
+    status = jnp.where(verdict == Outcome.RUNNING, status, verdict)
+    settled = converged | (state.status == Outcome.STALLED)
+    return jnp.where(settled & (fault != Outcome.RUNNING), fault, status)
+
+
+def _is_lost_in_rounding(objective: Objective, metric: Metric) -> Array:
+    """Whether a penalty is all that holds some direction, and is too weak for the dtype."""
+    if not isinstance(metric, Matrix) or objective.regularizer is not None:
+        return jnp.asarray(False)
+    root = jax.vmap(lambda row: movable_part(objective, row))(metric.root)
+    rounding = jnp.finfo(root.dtype).eps * (4 + len(root) ** 0.5)
+    return matmul(root**2, metric.diagonal).max() * rounding > 0.2
+
+
+def _is_regular(metric: Metric, free: Array) -> Array:
+    return metric.resolved if isinstance(metric, Matrix) else (~free | (metric.diagonal > 0)).all()
+
+
+def _row_sizes(block: Block) -> Array:
+    """Each row's largest entry, in units of what is usual for its column; at least 1."""
+    sizes = abs(block.X.values)  # type: ignore[attr-defined]
+    present = (sizes > 0) & (block.weights[:, None] > 0)
+    logs = jnp.log(jnp.where(present, sizes, 1)).sum(axis=0)
+    return (sizes * jnp.exp(-logs / jnp.maximum(present.sum(axis=0), 1))).max(axis=1, initial=1)
+
+
+def _diagnose(problem: Problem, theta: Array, last_step: Array, is_likelihood: bool) -> Array:
+    """Whether the unpenalised parameters have a unique finite optimum; RUNNING if they do."""
+    block, family = problem.rows, problem.objective.family
+    bare = problem.objective.free & (problem.objective.ridge == 0)
+    problem = replace(problem, objective=replace(problem.objective, free=bare))
+    plain = replace(problem, rows=block._replace(offset=None)).metric(0 * theta, 0)
+    aliased = ~_is_regular(plain, bare)
+    if not is_likelihood:
+        return outcome((aliased, Outcome.ALIASED))
+    metric = problem.metric(theta, 0)
+    step = newton_step(problem, theta, metric)
+    # Newton's step may move only rows so far out in the tail that they hold no curvature.
+    whole, moved, _ = drift(block, family, theta, step)
+    steady = ((moved <= 1e-20 * whole) | ~bare).all() & jnp.isfinite(step).all()
+    finite = steady & (_is_regular(metric, bare) | aliased)
+
+    def separates(direction: Array) -> Array:
+        margins = sums.margins(block, family, direction).reshape(len(block.y), -1)
+        margins = jnp.where(block.weights[:, None] > 0, margins, 0)
+        # Against each row's own size: beside one huge value, all other margins would look like 0.
+        relative = margins / _row_sizes(block)[:, None]
+        slack = jnp.finfo(theta.dtype).eps ** 0.4 * relative.max()
+        mixed = (block.y != jnp.round(block.y))[:, None]
+        return (margins.max() >= 0.5) & (jnp.where(mixed, -abs(relative), relative).min() >= -slack)
+
+    return outcome(
+        (
+            ~finite & (separates(step) | separates(last_step * bare) | separates(theta * bare)),
+            Outcome.SEPARATED,
+        ),
+        (~finite, Outcome.POSSIBLY_SEPARATED),
+        (aliased, Outcome.ALIASED),
+    )

@@ -1,1 +1,0 @@
-"""From files, data frames and formulas to a design matrix."""
