@@ -10,7 +10,6 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "core.cost": [
-        "Params",
         "closed_form_gradient",
         "cost",
         "log_likelihood",
@@ -18,8 +17,8 @@ _HOMES = {
         "loss",
         "sample",
     ],
-    "core.link": ["log_odds", "odds", "sigmoid"],
-    "core.losses": ["hinge_loss", "logistic_loss", "squared_loss"],
+    "core.layout": ["Params"],
+    "core.losses": ["hinge_loss", "log_odds", "logistic_loss", "odds", "sigmoid", "squared_loss"],
     "errors": ["InputError"],
     "experiment.running": ["run_experiment"],
     "fitting.fit": ["fit"],

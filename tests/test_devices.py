@@ -13,17 +13,16 @@ import logreg_jax as lr
 from logreg_jax.core import sums
 from logreg_jax.core.families import Binary, Multinomial
 from logreg_jax.rows import Rows, opening, piece
-from logreg_jax.rows.piece import Piece, Tiling, sum_compiled
+from logreg_jax.rows.piece import Piece, sum_compiled
 from logreg_jax.rows.shuffling import Batches
-from logreg_jax.runtime.machine import Machine
+from logreg_jax.runtime.machine import Machine, Tiling
 from logreg_jax.solvers import drivers, minimise
 from logreg_jax.solvers.first_order import Optax
 from logreg_jax.solvers.metrics import Diagonal, Kronecker, Matrix
 from logreg_jax.solvers.minibatch.description import train_on
-from logreg_jax.solvers.minimise import NEWTON, PLAIN_LBFGS
 from logreg_jax.solvers.objective import Objective
 from logreg_jax.solvers.problem import Problem
-from logreg_jax.solvers.quasi_newton import QuasiNewton
+from logreg_jax.solvers.quasi_newton import NEWTON, PLAIN_LBFGS, QuasiNewton
 from logreg_jax.solvers.state import initial_state
 from tests.support import close, python, remaining_step, simulate
 

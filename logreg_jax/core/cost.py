@@ -5,25 +5,16 @@ intercept and y between 0 and 1. A multinomial one has coef (d, k), intercept (k
 Any other label is an error, or gives NaN under a trace, unless its row has weight zero.
 """
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from logreg_jax.core.blocks import AnyArray, matmul
-from logreg_jax.core.link import as_float, sigmoid, sigmoid_pair
-from logreg_jax.core.losses import logistic_loss, softmax_loss
+from logreg_jax.core.layout import Params
+from logreg_jax.core.losses import as_float, logistic_loss, sigmoid, softmax_loss
 from logreg_jax.errors import InputError
-
-
-class Params(NamedTuple):
-    """A model's parameters, as a pytree: `coef` (d,) and a scalar, or (d, k) and (k,)."""
-
-    coef: Array
-    intercept: Array
+from logreg_jax.runtime.engines import AnyArray, matmul
 
 
 def logits(params: Params, X: ArrayLike, offset: ArrayLike | None = None) -> Array:
@@ -87,8 +78,7 @@ def closed_form_gradient(
     z, coef = logits(params, X, offset), as_float(params.coef)
     labels, w = _labels_and_weights(y, weights, z)
     if z.ndim == 1:
-        p, q = sigmoid_pair(z)
-        residual = w * ((1 - labels) * p - labels * q)
+        residual = w * ((1 - labels) * sigmoid(z) - labels * sigmoid(-z))
     else:
         own = jax.nn.one_hot(labels.astype(int), z.shape[1], dtype=z.dtype)
         rivals = jax.nn.softmax(z) * (1 - own)

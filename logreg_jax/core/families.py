@@ -1,65 +1,70 @@
-"""What differs between models with one logit per row and models with one per class.
+"""The kinds of model: all that differs between one logit for each row and one for each class.
 
-Parameters travel as one flat vector `theta`. Reshaped, row 0 is the intercept and row j + 1 the
-coefficient of column j; a multinomial model has one column per class.
+Logits are (n, *layout.shape), or (n, fits, *layout.shape) in a batch.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from logreg_jax.core.blocks import AnyArray, Operator
-from logreg_jax.core.losses import hinge_loss, logistic_loss, softmax_loss
-from logreg_jax.runtime.compiling import compiled
+from logreg_jax.core.blocks import Operator, weighted
+from logreg_jax.core.layout import Layout
+from logreg_jax.core.terms import Logistic, Softmax
+from logreg_jax.runtime.engines import AnyArray, namespace, pytree, static
 
 # An offset that makes a probability exactly 0 or 1, and keeps every product finite.
 SATURATED = 1e30
 
 
-@jax.tree_util.register_static
+@pytree
 @dataclass(frozen=True)
 class Binary:
-    """One logit per row, under the logistic loss or any other elementwise one."""
+    """One logit per row, under the logistic loss or a JAX function of the user's `own`."""
 
-    row_loss: Callable[[AnyArray, AnyArray], AnyArray] = logistic_loss
-    outputs = 1
-
-    @property
-    def smooth(self) -> bool:
-        return self.row_loss is not hinge_loss
+    own: Callable[[AnyArray, AnyArray], AnyArray] | None = static(default=None)
+    smooth: bool = static(default=True)
+    name, layout, outputs = "binary", Layout(()), 1
 
     @property
     def max_curvature(self) -> AnyArray:
         """No row's second derivative is larger. A user's loss is probed for it."""
-        if self.row_loss in (logistic_loss, hinge_loss):
+        if self.own is None:
             return 0.25
+        import jax.numpy as jnp
+
         z = jnp.tile(jnp.linspace(-8, 8, 129), 2)
-        return self.curvatures(z, jnp.repeat(jnp.arange(2), 129)).max()
+        return self.terms(z, jnp.repeat(jnp.arange(2), 129)).curvature.max()
 
-    def table(self, theta: AnyArray) -> AnyArray:
-        return theta
+    def terms(self, z: AnyArray, y: AnyArray) -> Logistic:
+        terms = Logistic(z, y.astype(z.dtype, copy=False))
+        if terms.xp is np:
+            return terms
+        from logreg_jax.core.losses import differentiated
 
-    def losses(self, z: AnyArray, y: AnyArray) -> AnyArray:
-        return self.row_loss(z, y.astype(z.dtype))
+        return differentiated(terms, self.own)
 
-    def curvatures(self, z: AnyArray, y: AnyArray) -> AnyArray:
-        """Each row's second derivative, kept from going negative so that steps lead downhill."""
-        if not self.smooth:
-            return jnp.full_like(z, self.max_curvature)
-        slopes = jax.grad(lambda z: self.losses(z, y).sum())
-        first, second = jax.jvp(slopes, (z,), (jnp.ones_like(z),))
-        # Far on the wrong side it underflows, and a solver would never fetch that row back.
-        return jnp.maximum(second, float(jnp.finfo(z.dtype).tiny) ** 0.5 * abs(first))
+    def hessian(self, X: Operator, terms: Logistic, weights: AnyArray) -> AnyArray:
+        return X.gram((terms.curvature * weights).T)
 
-    def hessian_terms(self, z: AnyArray, y: AnyArray) -> AnyArray:
-        return self.curvatures(z, y)
+    def curvature_parts(self, terms: Logistic) -> tuple[AnyArray, AnyArray]:
+        """d and u, each (n, outputs) or None, such that a row's curvature is diag(d) − uuᵀ."""
+        return terms.curvature[:, None], None
 
-    def hessian(self, X: Operator, terms: AnyArray, weights: AnyArray) -> AnyArray:
-        return X.gram(terms * weights)
+    def probabilities(self, z: np.ndarray) -> np.ndarray:
+        """Of the event."""
+        with np.errstate(over="ignore"):  # 1 / inf is the right zero
+            return 1 / (1 + np.exp(-z))
+
+    def log_probabilities(self, z: np.ndarray) -> np.ndarray:
+        """Of each class: (n, 2)."""
+        with np.errstate(invalid="ignore"):  # incomplete rows
+            return -np.logaddexp(0, np.column_stack([z, -z]))
+
+    def null_logits(self, totals: np.ndarray) -> np.ndarray:
+        """The intercepts that give each class its share of `totals`."""
+        return np.diff(np.log(totals))
 
     def margins(self, z: AnyArray, y: AnyArray) -> AnyArray:
         """How far each row's logit leans towards its own label."""
@@ -73,71 +78,79 @@ class Binary:
         return self.margins(SATURATED * separated, y)
 
 
-@jax.tree_util.register_static
+@pytree
 @dataclass(frozen=True)
 class Multinomial:
-    """One logit per row and class, under the softmax loss. Methods mirror those of `Binary`.
+    """One logit per row and class, under the softmax loss. Methods mirror those of `Binary`."""
 
-    Labels are class indices (n,), or rows of class probabilities (n, k).
-    """
+    outputs: int = static()
+    name, own, smooth, max_curvature = "multinomial", None, True, 0.5
 
-    outputs: int
-    smooth = True
-    max_curvature = 0.5
+    @property
+    def layout(self) -> Layout:
+        return Layout((self.outputs,))
 
-    def table(self, theta: AnyArray) -> AnyArray:
-        return theta.reshape(-1, self.outputs)
+    def terms(self, z: AnyArray, y: AnyArray) -> Softmax:
+        terms = Softmax(z, y.astype(z.dtype if y.ndim == z.ndim else np.int32, copy=False))
+        if terms.xp is np:
+            return terms
+        from logreg_jax.core.losses import differentiated
 
-    def losses(self, z: AnyArray, y: AnyArray) -> AnyArray:
-        if y.ndim == 2:
-            return -(y * jax.nn.log_softmax(z)).sum(axis=1)
-        return softmax_loss(z, y.astype(jnp.int32))
+        return differentiated(terms)
 
-    def curvatures(self, z: AnyArray, y: AnyArray) -> AnyArray:
-        p = jax.nn.softmax(z)
-        # The likeliest class's complement is summed from the others, which keeps its tail.
-        likeliest = self._own(z)
-        return p * jnp.where(likeliest, (p * ~likeliest).sum(axis=1, keepdims=True), 1 - p)
+    def hessian(self, X: Operator, terms: Softmax, weights: AnyArray) -> AnyArray:
+        """diag(p) − ppᵀ is a sum over pairs of classes, and so needs no 1 − p."""
+        p, k = terms.probability, self.outputs
+        pairs = X.cross(weighted(p[..., :-1], weights).swapaxes(0, -2), p[..., 1:].swapaxes(0, -2))
+        xp, (*fits, width, _, _, _) = namespace(pairs), pairs.shape
+        first, second = np.indices((1,) * len(fits) + (1, k, 1, k), sparse=True)[-3::2]
+        pairs = xp.pad(pairs, [(0, 0)] * len(fits) + [(0, 0), (0, 1), (0, 0), (1, 0)])
+        pairs = xp.where(first < second, pairs, 0)
+        pairs = pairs + pairs.swapaxes(-1, -3)
+        whole = xp.where(first == second, pairs.sum(axis=-1, keepdims=True), -pairs)
+        return whole.reshape(*fits, width * k, -1)
 
-    def hessian_terms(self, z: AnyArray, y: AnyArray) -> AnyArray:
-        return jax.nn.softmax(z)
+    def curvature_parts(self, terms: Softmax) -> tuple[AnyArray, AnyArray]:
+        return terms.probability, terms.probability
 
-    def hessian(self, X: Operator, terms: AnyArray, weights: AnyArray) -> AnyArray:
-        # diag(p) − ppᵀ is a sum over pairs of classes, and so needs no 1 − p.
-        products = X.cross(weighted(terms[:, :-1], weights), terms[:, 1:])
-        return _from_pairs(products)
+    def probabilities(self, z: np.ndarray) -> np.ndarray:
+        with np.errstate(invalid="ignore"):  # incomplete rows
+            return Softmax(z).probability
+
+    def log_probabilities(self, z: np.ndarray) -> np.ndarray:
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return Softmax(z).log_probability
+
+    def null_logits(self, totals: np.ndarray) -> np.ndarray:
+        return np.log(totals) - np.log(totals[0])
 
     def margins(self, z: AnyArray, y: AnyArray) -> AnyArray:
-        return (z * self._own(y)).sum(axis=1, keepdims=True) - z
+        """Against each class. A row of probabilities stands by its likeliest."""
+        return (z * self._own(y, z.ndim)).sum(axis=-1, keepdims=True) - z
 
     def separable(self, y: np.ndarray) -> np.ndarray:
-        return ~self._own(y) if y.ndim == 1 else y == 0
+        return ~self._own(y, 2) if y.ndim == 1 else y == 0
 
     def saturating_offset(self, separated: np.ndarray, y: np.ndarray) -> np.ndarray:
         return -SATURATED * separated
 
-    def _own(self, y: AnyArray) -> AnyArray:
-        return self.labels(y)[:, None] == np.arange(self.outputs)[None, :]
-
-    def labels(self, y: AnyArray) -> AnyArray:
-        """Each row's class, or its likeliest."""
-        return y if y.ndim == 1 else y.argmax(axis=1)
-
-
-@compiled
-def _from_pairs(products: AnyArray) -> AnyArray:
-    """The Hessian, from the products of every class but the last with every one but the first."""
-    pairs = jnp.pad(products, ((0, 0), (0, 1), (0, 0), (1, 0)))
-    p, k = pairs.shape[:2]
-    first, second = np.arange(k)[None, :, None, None], np.arange(k)[None, None, None, :]
-    pairs = jnp.where(first < second, pairs, 0)
-    pairs += pairs.transpose(2, 3, 0, 1)
-    return jnp.where(first == second, pairs.sum(axis=3, keepdims=True), -pairs).reshape(p * k, -1)
+    def _own(self, y: AnyArray, ndim: int) -> AnyArray:
+        labels = y.argmax(axis=-1) if y.ndim == ndim else y
+        return labels[..., None] == np.arange(self.outputs).reshape(*[1] * labels.ndim, -1)
 
 
 Family: TypeAlias = Binary | Multinomial
 
 
-def weighted(values: AnyArray, weights: AnyArray) -> AnyArray:
-    """Per-row values (n,) or (n, m), each multiplied by its row's weight."""
-    return values * (weights if values.ndim == 1 else weights[:, None])
+def probabilities(z: np.ndarray) -> np.ndarray:
+    """The sigmoid of logits (n,), or the softmax of logits (n, k)."""
+    return _family_of(z).probabilities(z)
+
+
+def log_probabilities(z: np.ndarray) -> np.ndarray:
+    """Each class's log-probability (n, k), from logits (n,) or (n, k)."""
+    return _family_of(z).log_probabilities(z)
+
+
+def _family_of(z: np.ndarray) -> Family:
+    return Multinomial(z.shape[1]) if z.ndim == 2 else Binary()

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from logreg_jax.core.families import log_probabilities, probabilities
+from logreg_jax.core.layout import History
 from logreg_jax.experiment.trials import Trial
-from logreg_jax.model.fitted import log_probabilities, probabilities
-from logreg_jax.model.records import History
 from logreg_jax.report import plots
 from logreg_jax.report.canvas import GREY, label, legend, new_axes, prepared
 

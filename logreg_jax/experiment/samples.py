@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from logreg_jax.core.families import probabilities
 from logreg_jax.data.dataset import Dataset, make_dataset
 from logreg_jax.data.formula.design import Design
 from logreg_jax.data.inputs import gather
 from logreg_jax.data.table import folded
 from logreg_jax.errors import InputError
 from logreg_jax.experiment.config import DataConfig, Simulation, SplitConfig
-from logreg_jax.model.fitted import probabilities
 from logreg_jax.runtime import processes
 from logreg_jax.runtime.spool import allocate
 

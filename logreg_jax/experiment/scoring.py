@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from logreg_jax.core.families import probabilities
 from logreg_jax.data.new_rows import NewRows
 from logreg_jax.experiment.trials import Trial
 from logreg_jax.model.coefficients import INTERCEPT
-from logreg_jax.model.fitted import probabilities
 from logreg_jax.stats.metrics import Curve, Outcomes, log_loss
 
 MOST_COEFFICIENT_COLUMNS = 30

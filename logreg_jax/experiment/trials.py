@@ -7,16 +7,16 @@ from typing import Any
 import jax
 import numpy as np
 
+from logreg_jax.core.layout import History
 from logreg_jax.errors import InputError
 from logreg_jax.experiment.config import Config, ModelConfig, Point, SolverConfig
 from logreg_jax.experiment.samples import Sample
 from logreg_jax.fitting.fit import fit
-from logreg_jax.fitting.task import computing
 from logreg_jax.model.fitted import Model
-from logreg_jax.model.records import History
 from logreg_jax.resampling.bootstrapping import bootstrap
 from logreg_jax.resampling.paths import path
 from logreg_jax.resampling.validation import cross_validate
+from logreg_jax.runtime.machine import choose_machine, running
 from logreg_jax.runtime.matrices import is_sparse
 from logreg_jax.solvers.choice import by_name, minibatch_by_name
 from logreg_jax.solvers.traced.solve import solve
@@ -143,7 +143,7 @@ def _together(points: list[Point], samples: list[Sample]) -> Iterator[Trial]:
             intercept=first.model.intercept and samples[0].dataset.inputs.intercept,
         )
 
-    with computing(first.solver.precision) as dtype:
+    with running(choose_machine("jax", 0, 0), first.solver.precision, 0) as dtype:
 
         def stacked(trees: list[Any]) -> Any:
             return jax.tree.map(lambda *leaves: np.array(leaves, dtype), *trees)

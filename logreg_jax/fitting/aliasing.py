@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from logreg_jax.core.factors import inverse_factor
+
 
 class Rank(NamedTuple):
     independent: np.ndarray  # (P,) of bool
@@ -25,12 +27,10 @@ def inverse_root(matrix: np.ndarray, free: np.ndarray) -> tuple[np.ndarray, floa
         return root, 1.0
     part = matrix[block]
     try:
-        # The upper factor needs no pivoting, so its inverse stays exactly triangular.
-        inverse = np.linalg.inv(np.linalg.cholesky(part).T).T
+        inverse = inverse_factor(part)
     except np.linalg.LinAlgError:
         return root, 0.0
-    with np.errstate(all="ignore"):
-        inflation = float(np.sum((inverse * np.sqrt(part.diagonal())) ** 2))
+    inflation = float(np.sum((inverse * np.sqrt(part.diagonal())) ** 2))
     if not inflation < np.inf:
         return root, 0.0
     root[block] = inverse

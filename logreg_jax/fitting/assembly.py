@@ -7,23 +7,26 @@ from typing import NamedTuple
 import numpy as np
 
 from logreg_jax.core import sums
+from logreg_jax.core.families import probabilities
+from logreg_jax.core.layout import History
 from logreg_jax.data.dataset import Dataset
 from logreg_jax.errors import InputError
 from logreg_jax.fitting import separation
 from logreg_jax.fitting.covariance import sandwich
-from logreg_jax.fitting.dispatch import penalised_entries
+from logreg_jax.fitting.estimates import Estimate
 from logreg_jax.fitting.task import Task
-from logreg_jax.fitting.unpenalised import Estimate, maximum_likelihood
+from logreg_jax.fitting.unpenalised import maximum_likelihood
 from logreg_jax.model.coefficients import INTERCEPT, square_root
 from logreg_jax.model.dependences import Dependences
-from logreg_jax.model.fitted import Model, probabilities
-from logreg_jax.model.records import History, Measures, Method
-from logreg_jax.rows import open_rows
+from logreg_jax.model.fitted import Model
+from logreg_jax.model.records import Measures, Method
+from logreg_jax.rows import with_columns
 from logreg_jax.runtime import processes
 from logreg_jax.solvers.choice import describe
-from logreg_jax.solvers.first_order import FirstOrder
-from logreg_jax.solvers.minimise import MOST_MATRIX_PARAMETERS, Settings, minimise
+from logreg_jax.solvers.minibatch.description import MiniBatch
+from logreg_jax.solvers.minimise import Settings, minimise
 from logreg_jax.solvers.objective import Objective
+from logreg_jax.solvers.planning import MOST_MATRIX_PARAMETERS
 from logreg_jax.status import Outcome
 
 # With fewer, the sandwich is too noisy and too small for even Student's t to make up for it.
@@ -43,7 +46,7 @@ def assemble(
 ) -> Model:
     dataset, rows = task.dataset, task.rows
     _require_distinct_names(task)
-    if not penalised_entries(objective).any():
+    if not objective.penalty.entries.any():
         choices = choices._replace(l2=0.0, l1=0.0)
     clusters = _count_clusters(dataset)
     kind, reason = _kind_of_errors(task, result, choices, clusters)
@@ -61,12 +64,13 @@ def assemble(
         device=rows.device
         + (f" in each of {processes.count()} processes" * (processes.count() > 1)),
         precision=rows.dtype.name,
+        engine=rows.machine.engine,
         weight_type=dataset.weight_type,
         proportions=dataset.y.dtype.kind == "f" and "trials" not in dataset.inputs.vectors,
     )
     table = dataset.inputs.table
     notes = [*(table.notes if table else []), *_why_unconverged(task, objective, result, settings)]
-    steps = settings.history
+    steps = result.history
     return Model(
         names=dataset.names,
         classes=dataset.classes,
@@ -90,9 +94,9 @@ def assemble(
 
 def limits(task: Task, result: Estimate) -> np.ndarray:
     """(P,): 0 for a finite coefficient, ±inf, or NaN for an undetermined one."""
-    if result.separation is None or result.unbounded is None:
+    if result.separation is None:
         return np.zeros(task.size)
-    return separation.infinite_signs(task.rows, task.family, result.separation, result.unbounded)
+    return separation.infinite_signs(task.rows, task.family, result.separation)
 
 
 def _require_distinct_names(task: Task) -> None:
@@ -164,9 +168,11 @@ def _why_unconverged(
     task: Task, objective: Objective, result: Estimate, settings: Settings
 ) -> list[str]:
     """More steps of gradient descent are no remedy if there is nothing to converge to."""
-    hopeful = result.status == Outcome.MAX_STEPS and isinstance(settings.solver, FirstOrder)
+    hopeful = result.status == Outcome.MAX_STEPS and not isinstance(
+        settings.solver, str | MiniBatch
+    )
     small = task.rows.n_total * task.size**2 < 1e8
-    if not (hopeful and small and settings.max_steps is None) or penalised_entries(objective).any():
+    if not (hopeful and small and settings.max_steps is None) or objective.penalty.entries.any():
         return []
     exact = maximum_likelihood(task.rows, objective, task.null_start(), Settings())
     note = (
@@ -183,9 +189,7 @@ def _measures(
     loglik, null_loss = constant - result.loss, _null_loss(task)
     count = int((objective.free & ~result.aliased).sum())
     true_likelihood = dataset.counted and not method.penalised
-    with np.errstate(all="ignore"):  # a diverged fit
-        penalty = (objective.ridge * result.theta**2).sum() / 2
-        penalty += 0 if objective.lasso is None else (objective.lasso * abs(result.theta)).sum()
+    penalty = objective.penalty.value(result.theta)
     if method.firth and result.root is not None:
         penalty = np.log(result.root.diagonal()[result.free]).sum()
     kind, separated_rows = _extent_of_separation(task, result)
@@ -219,7 +223,7 @@ def _dispersion(task: Task, result: Estimate, parameters: int) -> float | None:
     finished = result.status in (Outcome.CONVERGED, Outcome.SEPARATED)
     if not finished or not processes.total(np.count_nonzero(dataset.trials > 1)):
         return None
-    z = rows.map(sums.logits, task.family, result.theta.astype(rows.dtype)).astype(float)
+    z = rows.map(sums.logits, task.family, result.theta).astype(float)
     p, q = probabilities(z), probabilities(-z)
     squares = (dataset.y * q - (1 - dataset.y) * p) ** 2
     pearson = dataset.weights * squares / np.maximum(p * q, 1e-200)  # separated rows give 0 / 0
@@ -257,8 +261,6 @@ def _null_loss(task: Task) -> float:
     if task.dataset.offset is None:
         shares = totals / totals.sum() if task.intercept else np.full(len(totals), 1 / len(totals))
         return float(-totals @ np.log(shares))
-    bare = open_rows(
-        rows.data._replace(X=np.zeros((rows.n, 0), np.float32)), np.zeros(0), rows.dtype
-    )
+    bare = with_columns(rows, np.arange(0))
     objective = replace(task, rows=bare).objective()
     return minimise(bare, objective, task.null_start()[:k], Settings()).value

@@ -4,17 +4,20 @@ A Gram matrix squares the condition number. So each doubtful column is replaced 
 ones leave of it, and that remainder is measured again on the rows, as in CholeskyQR2.
 """
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from logreg_jax.core import sums
+from logreg_jax.core.layout import History
 from logreg_jax.fitting.aliasing import inverse_root, remainders, rounding_level
-from logreg_jax.rows import Rows, open_rows
+from logreg_jax.fitting.estimates import Estimate, Separation
+from logreg_jax.rows import Rows, rebased
 from logreg_jax.rows.base import add_up
 from logreg_jax.runtime import processes
-from logreg_jax.runtime.matrices import centred, is_sparse, reject_non_finite
-from logreg_jax.runtime.spool import allocate
+from logreg_jax.solvers.objective import Objective
 
 MOST_ROUNDS = 4
 
@@ -39,11 +42,11 @@ def roundings(rows: Rows, edge: np.ndarray, squares: np.ndarray) -> np.ndarray:
 
 def examine(rows: Rows, free: np.ndarray) -> Columns:
     """Take the `free` columns (p,) in order, as R does, and leave out each that adds nothing."""
-    weights = rows.data.weights
+    weights = rows.vectors.weights
     counted = None if weights is None else (weights > 0) * 1.0
     gram = rows.replace(weights=counted).sum(sums.gram).astype(np.float64)
     if not np.isfinite(gram).all():
-        reject_non_finite(rows.data.X)
+        rows.reject_non_finite()
     noise, level = roundings(rows, gram[0], gram.diagonal()), rounding_level(rows.dtype)
     basis, independent, replaced = np.eye(len(gram)), free.copy(), np.zeros(len(gram), bool)
     if inverse_root(gram, free)[1] > max(
@@ -85,14 +88,45 @@ def _products(rows: Rows, basis: np.ndarray, chosen: np.ndarray, counted: Any) -
     return across
 
 
-def rebased(rows: Rows, basis: np.ndarray) -> Rows:
-    """A source over a copy of the rows in another basis (p, p)."""
-    if is_sparse(rows.data.X):
-        from scipy.sparse import csr_array
-
-        X = centred(centred(rows.data.X, rows.centre) @ csr_array(basis[1:, 1:]), -basis[0, 1:])
+def on_sound_columns(
+    rows: Rows,
+    objective: Objective,
+    start: np.ndarray,
+    fit: Callable[[Rows, Objective, np.ndarray], Estimate],
+) -> Estimate:
+    """`fit` without the aliased columns, in a basis that keeps the others apart."""
+    layout, each_class = objective.layout, np.eye(objective.family.outputs)
+    columns = examine(rows, layout.grid(objective.free).any(axis=1))
+    aliased = objective.free & ~layout.repeat(columns.independent)
+    objective = replace(objective, free=objective.free & ~aliased)
+    # A replaced column's own start may lie far out in the new basis.
+    start = np.where(aliased | layout.repeat(columns.replaced), 0, start)
+    if columns.replaced.any():
+        basis = np.where(columns.replaced, columns.basis, np.eye(rows.d + 1))
+        inner = fit(rebased(rows, basis), replace(objective, centre=0 * objective.centre), start)
+        result = _in_own_basis(inner, np.kron(basis, each_class), rows, objective)
     else:
-        X = allocate((rows.n, rows.d), np.float64)
-        for part, values in rows.over_chunks(lambda part, X: (part, X @ basis[1:, 1:])):
-            X[part] = values + basis[0, 1:]
-    return open_rows(rows.data._replace(X=X), np.zeros(rows.d), rows.dtype)
+        result = fit(rows, objective, start)
+    if not aliased.any():
+        return result
+    return replace(
+        result, aliased=aliased, null_space=np.kron(columns.basis, each_class)[:, aliased]
+    )
+
+
+def _in_own_basis(inner: Estimate, basis: np.ndarray, rows: Rows, objective: Objective) -> Estimate:
+    def moved(entry: History) -> History:
+        theta = basis @ np.r_[np.ravel(entry.intercept), entry.coef.ravel()]
+        return History(entry.cost, entry.gradient_norm, *objective.params(theta))
+
+    found = inner.separation
+    return replace(
+        inner,
+        theta=basis @ inner.theta,
+        rows=rows.replace(offset=inner.rows.vectors.offset),
+        root=None if inner.root is None else inner.root @ basis.T,
+        history=tuple(map(moved, inner.history)),
+        separation=found
+        and Separation(found.separated, basis @ found.direction, basis @ found.unbounded),
+        conditioned=(inner, basis),
+    )

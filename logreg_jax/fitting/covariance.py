@@ -17,8 +17,8 @@ def leverage(
     rows: Rows, family: Family, theta: np.ndarray, root: np.ndarray, repeats: np.ndarray | None
 ) -> np.ndarray:
     """The hat value of one copy of each row of a binary fit: (n,)."""
-    variances = rows.map(sums.squared_norms, root.T.astype(rows.dtype))
-    hat = variances * rows.map(sums.curvatures, family, theta.astype(rows.dtype))
+    variances = rows.map(sums.squared_norms, root.T)
+    hat = variances * rows.map(sums.curvatures, family, theta)
     return hat if repeats is None else hat / np.maximum(repeats, 1)
 
 
@@ -32,13 +32,12 @@ def sandwich(
     cluster: np.ndarray | None,
 ) -> np.ndarray:
     """H⁻¹·(Σ score·scoreᵀ)·H⁻¹ over independent rows or clusters: (P, P)."""
-    point = theta.astype(rows.dtype)
     n = processes.total(rows.n if repeats is None else repeats.sum())
     spare = n - np.count_nonzero(root.diagonal())
     if cluster is not None:
-        scores = rows.map(sums.slopes, family, point).astype(np.float64)
+        scores = rows.map(sums.slopes, family, theta).astype(np.float64)
         totals = _cluster_scores(rows, scores.reshape(rows.n, -1), cluster)
-        counted = np.bincount(cluster, rows.data.weights, len(totals))
+        counted = np.bincount(cluster, rows.vectors.weights, len(totals))
         groups = np.count_nonzero(processes.total(counted))
         factor = 1 if kind == "CR0" else groups / (groups - 1)
         meat = totals.T @ totals * factor * ((n - 1) / max(spare, 1) if kind == "HC1" else 1)
@@ -48,8 +47,8 @@ def sandwich(
         if kind in ("HC2", "HC3"):
             left = np.maximum(1 - leverage(rows, family, theta, root, repeats), 1e-12)
             share /= left if kind == "HC2" else left**2
-        share *= 1 if rows.data.weights is None else rows.data.weights**2
-        meat = rows.replace(weights=share).sum(sums.score_products, family, point).astype(float)
+        share *= 1 if rows.vectors.weights is None else rows.vectors.weights**2
+        meat = rows.replace(weights=share).sum(sums.score_products, family, theta).astype(float)
         meat *= n / max(spare, 1) if kind == "HC1" else 1
     bread = root.T @ root
     return bread @ meat @ bread

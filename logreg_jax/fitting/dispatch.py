@@ -6,19 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from logreg_jax.fitting import separation
-from logreg_jax.fitting.unpenalised import Estimate, maximum_likelihood
-from logreg_jax.rows import Rows
-from logreg_jax.rows.opening import with_columns
+from logreg_jax.fitting.estimates import Estimate
+from logreg_jax.fitting.unpenalised import maximum_likelihood
+from logreg_jax.rows import Rows, with_columns
 from logreg_jax.solvers.minibatch.description import MiniBatch
 from logreg_jax.solvers.minimise import Minimum, Settings, minimise
 from logreg_jax.solvers.objective import Objective
 from logreg_jax.solvers.proof import minimise_ridge
 from logreg_jax.status import Outcome
-
-
-def penalised_entries(objective: Objective) -> np.ndarray:
-    lasso = False if objective.lasso is None else objective.lasso > 0
-    return (objective.ridge > 0) | lasso
 
 
 def estimate(
@@ -31,7 +26,7 @@ def estimate(
     need_covariance: bool = False,
     validation_loss: Callable[[np.ndarray], float] | None = None,
 ) -> Estimate:
-    penalised, k = penalised_entries(objective), objective.family.outputs
+    penalised, k = objective.penalty.entries, objective.family.outputs
     if not isinstance(settings.solver, str):
         return _as_told(rows, objective, start, settings, need_covariance, validation_loss)
     if not penalised.any():
@@ -45,25 +40,7 @@ def estimate(
         )
     if (objective.free & ~penalised)[k:].any():
         return _partly_penalised(rows, objective, start, settings)
-    return from_minimum(rows, objective, _minimise(rows, objective, start, settings, warm))
-
-
-def from_minimum(rows: Rows, objective: Objective, minimum: Minimum) -> Estimate:
-    theta = minimum.theta.astype(np.float64)
-    with np.errstate(all="ignore"):  # a diverged fit
-        penalty = (objective.ridge * theta**2).sum() / 2
-        penalty += 0 if objective.lasso is None else (objective.lasso * abs(theta)).sum()
-        loss = float(minimum.value - penalty)
-    none = np.zeros(len(theta), bool)
-    return Estimate(
-        theta,
-        loss,
-        minimum.status,
-        minimum.steps,
-        rows,
-        objective.free,
-        none,
-    )
+    return Estimate.of(rows, objective, _minimise(rows, objective, start, settings, warm))
 
 
 def _minimise(
@@ -73,7 +50,7 @@ def _minimise(
     settings: Settings,
     warm: bool = False,
 ) -> Minimum:
-    if objective.lasso is None:
+    if objective.penalty.is_smooth:
         return minimise_ridge(rows, objective, start, settings, warm)
     from logreg_jax.solvers.lasso.paths import lasso_fit
 
@@ -96,10 +73,10 @@ def _as_told(
         minimum = Training(rows, objective, settings).run(start, validation_loss)
     else:
         minimum = minimise(rows, objective, start, settings)
-    result = from_minimum(rows, objective, minimum)
+    result = Estimate.of(rows, objective, minimum)
     if minimum.status != Outcome.CONVERGED:
         return result
-    if penalised_entries(objective).any():
+    if objective.penalty.entries.any():
         exactly = minimise_ridge(rows, objective, result.theta, Settings(tol=settings.tol), True)
         hidden = minimum.value - exactly.value > _allowance(rows, settings, exactly.value)
         return replace(result, status=Outcome.STALLED) if hidden else result
@@ -110,7 +87,7 @@ def _as_told(
         if result.loss - exact.loss > _allowance(rows, settings, exact.loss):
             return replace(result, status=Outcome.STALLED)
         return replace(result, root=exact.root)
-    return replace(exact, steps=result.steps)
+    return replace(exact, steps=result.steps, history=result.history)
 
 
 def _allowance(rows: Rows, settings: Settings, least: float) -> float:
@@ -124,9 +101,12 @@ def _partly_penalised(
     """A penalty keeps its own coefficients finite, so only the others can be aliased or separate
     the rows. A fit of those alone settles both questions first."""
     family = objective.family
-    bare = ~family.table(penalised_entries(objective)).reshape(rows.d + 1, -1)[:, 0]
+    bare = ~objective.layout.grid(objective.penalty.entries)[:, 0]
     columns = np.flatnonzero(bare[1:])
-    entries, reduced = objective.entries(columns), replace(objective.only(columns), lasso=None)
+    entries, reduced = (
+        objective.layout.entries(columns),
+        objective.only(columns).with_penalty(lasso=None),
+    )
     alone = maximum_likelihood(with_columns(rows, columns), reduced, start[entries], Settings())
 
     def widened(values: np.ndarray, fill: np.ndarray | None = None) -> np.ndarray:
@@ -136,14 +116,15 @@ def _partly_penalised(
         full[entries] = values
         return full
 
-    found, unbounded = alone.separation, alone.unbounded
-    if found is not None and unbounded is not None:
+    if (found := alone.separation) is not None:
         rows = separation.saturate(rows, family, found.separated)
-        found, unbounded = found._replace(direction=widened(found.direction)), widened(unbounded)
+        found = found._replace(
+            direction=widened(found.direction), unbounded=widened(found.unbounded)
+        )
     objective = replace(objective, free=widened(alone.free, objective.free))
     minimum = _minimise(rows, objective, widened(alone.theta, start), settings)
     status = alone.status if minimum.status == Outcome.CONVERGED else minimum.status
-    result = from_minimum(rows, objective, minimum._replace(status=status))
+    result = Estimate.of(rows, objective, minimum._replace(status=status))
     null_space = None if alone.null_space is None else widened(alone.null_space)
     result = replace(result, aliased=widened(alone.aliased), null_space=null_space)
-    return replace(result, separation=found, unbounded=unbounded)
+    return replace(result, separation=found)

@@ -1,6 +1,7 @@
 """`fit`: check the options, read the data, estimate, and name the results."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -15,13 +16,15 @@ from logreg_jax.fitting.assembly import Choices, assemble
 from logreg_jax.fitting.covariance import KINDS
 from logreg_jax.fitting.dispatch import estimate
 from logreg_jax.fitting.firth import firth as fit_firth
-from logreg_jax.fitting.task import Task, computing, non_negative, whole_number
+from logreg_jax.fitting.task import Task, non_negative, whole_number
 from logreg_jax.model.fitted import Model
+from logreg_jax.runtime import processes
 from logreg_jax.runtime.progress import progress_bar
 from logreg_jax.solvers.choice import resolve
 from logreg_jax.solvers.minibatch.description import MiniBatch
-from logreg_jax.solvers.minimise import MOST_MATRIX_PARAMETERS, Settings
+from logreg_jax.solvers.minimise import Settings
 from logreg_jax.solvers.objective import Objective
+from logreg_jax.solvers.planning import MOST_MATRIX_PARAMETERS
 from logreg_jax.status import Outcome
 
 
@@ -50,6 +53,7 @@ def fit(
     max_steps: int | None = None,
     init: Any = None,
     precision: str = "auto",
+    engine: str = "auto",
     history: bool = False,
     progress: bool | None = None,
 ) -> Model:
@@ -91,13 +95,14 @@ def fit(
         resolve(solver),
         None if tol is None else non_negative("tol", tol),
         limit,
-        [] if history else None,
+        bool(history),
     )
     _refuse_bad_pairings(choices, settings.solver, multinomial, cluster is not None)
     batched = isinstance(settings.solver, MiniBatch)
     roles = {"weights": weights, "offset": offset, "trials": trials, "cluster": cluster}
     with (
-        computing(precision) as dtype,
+        processes.together(),
+        ExitStack() as stack,
         progress_bar(progress, solver.epochs if batched else None) as observe,
     ):
         inputs = gather(data, y, roles, options, intercept=intercept, multinomial=multinomial)
@@ -108,7 +113,11 @@ def fit(
             class_weight=class_weight,
             weight_type=weight_type,
         )
-        task = Task.open(dataset, dtype, inputs.intercept)
+        if not isinstance(settings.solver, str):
+            if engine == "numpy":
+                raise InputError("Gradient descent, optax and mini-batches run on JAX.")
+            engine = "jax"
+        task = stack.enter_context(Task.open(dataset, inputs.intercept, None, precision, engine))
         if task.size > MOST_MATRIX_PARAMETERS and (firth or settings.solver == "newton"):
             raise InputError(
                 f"Firth's fit and Newton's method need the whole Hessian, which is limited to "
@@ -128,7 +137,7 @@ def fit(
                 settings,
                 warm=init is not None,
                 need_covariance=covariance is not None,
-                validation_loss=_validation_loss(task, solver, options) if batched else None,
+                validation_loss=_validation_loss(task, solver, options, stack) if batched else None,
             )
         if result.status == Outcome.INVALID_INPUT:
             task.reject_non_finite()
@@ -158,20 +167,18 @@ def _start(task: Task, objective: Objective, settings: Settings, init: Any) -> n
     if init is None:
         return task.null_start() if isinstance(settings.solver, str) else np.zeros(task.size)
     given = task.start_at(init, objective)
-    if settings.solver != "auto" or settings.max_steps is not None or settings.history is not None:
+    if settings.solver != "auto" or settings.max_steps is not None:
         return given
 
     def loss(theta: np.ndarray) -> float:
-        return float(
-            task.rows.sum(sums.loss_and_gradient, task.family, theta.astype(task.rows.dtype))[0]
-        )
+        return float(task.rows.sum(sums.loss_and_gradient, task.family, theta)[0])
 
     # A start deep in the tails has no curvature to steer by, and is no help.
     return min(given, task.null_start(), key=loss)
 
 
 def _validation_loss(
-    task: Task, plan: MiniBatch, options: ReadOptions | None
+    task: Task, plan: MiniBatch, options: ReadOptions | None, stack: ExitStack
 ) -> Callable[[np.ndarray], float] | None:
     if plan.validation is None:
         return None
@@ -194,6 +201,8 @@ def _validation_loss(
         weight_type="sampling",
         classes=trained.classes,
     )
-    held_out = Task.open(dataset, task.rows.dtype, task.intercept, task.rows.centre)
+    held_out = stack.enter_context(
+        Task.open(dataset, task.intercept, task.rows.centre, task.rows.dtype.name, "jax")
+    )
     held_out.deviations(held_out.rows)  # names any cell that is not finite
     return lambda theta: float(held_out.rows.sum(sums.loss_and_gradient, task.family, theta)[0])

@@ -10,11 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from logreg_jax.core import sums
-from logreg_jax.core.blocks import AnyArray
 from logreg_jax.fitting.aliasing import inverse_root, rounding_level
 from logreg_jax.fitting.conditioning import roundings
 from logreg_jax.rows import Rows
-from logreg_jax.runtime.compiling import compiled
 from logreg_jax.solvers.metrics import Diagonal, Metric
 from logreg_jax.solvers.objective import Objective
 from logreg_jax.solvers.problem import Problem
@@ -43,15 +41,13 @@ def inspect(rows: Rows, objective: Objective, theta: np.ndarray) -> Inspection:
     variances, k = (root**2).sum(axis=0), objective.family.outputs
     finite = steady = regular
     # At a regular optimum the step is so short that a crude bound spares a pass over the rows.
-    with np.errstate(invalid="ignore"):  # a fourth power overflowed
-        short = (sizes**0.25 @ abs(objective.family.table(step))).max() < 1e-3
+    short = (sizes**0.25 @ abs(objective.family.layout.table(step))).max() < 1e-3
     if regular and not short:
-        whole, moved, changed = rows.sum(drift, objective.family, theta, step.astype(rows.dtype))
+        whole, moved, changed = rows.sum(drift, objective.family, theta, step)
         finite = np.sqrt(moved * variances).sum() < 0.01  # bounds the moved rows' leverage
         steady = (changed <= max(1e-4, 1e4 * np.finfo(rows.dtype).eps) * whole).all()
     edge, squares = hessian[::k, ::k][0], hessian.diagonal()[::k]
-    with np.errstate(all="ignore"):
-        blur = roundings(rows, edge, squares) ** 2 @ variances.reshape(-1, k).max(axis=1)
+    blur = roundings(rows, edge, squares) ** 2 @ variances.reshape(-1, k).max(axis=1)
     precise = clearance > float(np.finfo(rows.dtype).eps) ** 0.55 and blur < 0.01
     found = float(value), step, float(-gradient @ step), root if clearance else None
     return Inspection(*found, regular, bool(finite), bool(precise), bool(steady))
@@ -67,16 +63,14 @@ def inspect_without_matrix(
     metric = metric or Problem(rows, objective, Diagonal).metric(theta, 0)
 
     def times_hessian(vector: np.ndarray) -> np.ndarray:
-        return free * rows.sum(
-            sums.hessian_product, family, theta, (free * vector).astype(rows.dtype)
-        )
+        return free * rows.sum(sums.hessian_product, family, theta, free * vector)
 
     def solve(target: np.ndarray) -> tuple[np.ndarray, bool]:
         # In units of each parameter's own curvature, so that the residual weighs them alike.
         hessian = LinearOperator(shape, lambda v: times_hessian(v / scale) / scale, dtype=float)
         inverse = LinearOperator(
             shape,
-            lambda v: free * scale * np.asarray(_solve(metric, (v * scale).astype(rows.dtype))),
+            lambda v: free * scale * metric.solve(v * scale),
             dtype=float,
         )
         accuracy = max(1e-7, 100 * float(np.finfo(rows.dtype).eps))
@@ -90,11 +84,6 @@ def inspect_without_matrix(
     # A singular Hessian loses part of a random vector, and cannot give it back.
     probe = free * np.random.default_rng(0).choice([-1.0, 1.0], len(theta)) / scale
     regular = solved and abs((solve(times_hessian(probe))[0] - probe) * scale).max() < 0.01
-    moved = rows.sum(drift, family, theta, step.astype(rows.dtype))[1]
+    moved = rows.sum(drift, family, theta, step)[1]
     finite = regular and bool((moved <= 1e-12 * diagonal).all())
     return Inspection(float(value), step, float(-gradient @ step), None, regular, finite)
-
-
-@compiled
-def _solve(metric: Metric, vector: AnyArray) -> AnyArray:
-    return metric.solve(vector[None])[0]

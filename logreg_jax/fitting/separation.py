@@ -5,17 +5,15 @@ multinomial row one per other class. The search is confined to the suspect margi
 directions that leave all others unchanged, which keeps the linear programs small.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from logreg_jax.core import sums
-from logreg_jax.core.families import Family, Multinomial
+from logreg_jax.core.families import Family
 from logreg_jax.fitting.aliasing import rank, rounding_level
+from logreg_jax.fitting.estimates import Separation
 from logreg_jax.model.coefficients import uncentre
 from logreg_jax.rows import Rows
 from logreg_jax.runtime import processes
-from logreg_jax.runtime.matrices import dense_rows, reject_non_finite
 
 MOST_CONSTRAINT_ENTRIES = 200_000_000
 MOST_PROGRAM_ENTRIES = 5_000_000
@@ -25,33 +23,25 @@ class TooLarge(Exception):
     """The linear program would take too long."""
 
 
-class Separation(NamedTuple):
-    separated: np.ndarray  # of bool, shaped like the margins
-    direction: np.ndarray  # (P,): raises each separated margin by at least 1, and no other
-
-
 def saturate(rows: Rows, family: Family, margins: np.ndarray) -> Rows:
     """The rows with the chosen margins at infinity, where they add nothing to any sum."""
-    push = family.saturating_offset(margins, rows.data.y)
-    offset = rows.data.offset
+    push = family.saturating_offset(margins, rows.vectors.y)
+    offset = rows.vectors.offset
     return rows.replace(offset=push if offset is None else np.where(margins, push, offset))
 
 
 def candidates(rows: Rows, family: Family) -> np.ndarray:
     """The margins that separation could send to infinity."""
-    possible, weights = family.separable(rows.data.y), rows.data.weights
+    possible, weights = family.separable(rows.vectors.y), rows.vectors.weights
     return possible if weights is None else (possible.T & (weights > 0)).T
 
 
-def gram_without(rows: Rows, family: Family, margins: np.ndarray | None, size: int) -> np.ndarray:
+def gram_without(rows: Rows, family: Family, margins: np.ndarray) -> np.ndarray:
     """A Gram matrix of all other margins: the Hessian at zero, where none is negligible."""
-    weights = rows.data.weights
+    weights = rows.vectors.weights
     plain = rows.replace(offset=None, weights=None if weights is None else (weights > 0) * 1.0)
-    plain = plain if margins is None else saturate(plain, family, margins)
-    gram = plain.sum(sums.hessian, family, np.zeros(size, rows.dtype)).astype(np.float64)
-    if not np.isfinite(gram).all():
-        reject_non_finite(rows.data.X)
-    return gram
+    zero = np.zeros((rows.d + 1) * family.outputs)
+    return saturate(plain, family, margins).sum(sums.hessian, family, zero).astype(np.float64)
 
 
 def find(
@@ -68,7 +58,7 @@ def find(
     """
     if not processes.total(suspects.sum()):
         return None
-    kept, basis = rank(gram_without(rows, family, suspects, len(free)), free, rows.dtype)
+    kept, basis = rank(gram_without(rows, family, suspects), free, rows.dtype)
     if basis.shape[1] == 0:
         return None
     constraints, lengths, basis = _constraints(rows, family, suspects, basis)
@@ -88,10 +78,10 @@ def find(
     return Separation(separated, basis @ point / (constraints @ point * lengths)[grows].min())
 
 
-def infinite_signs(rows: Rows, family: Family, found: Separation, basis: np.ndarray) -> np.ndarray:
+def infinite_signs(rows: Rows, family: Family, found: Separation) -> np.ndarray:
     """For each coefficient in the user's units: 0 if it has a finite limit, ±inf, or NaN if
-    separating directions of both signs exist. `basis` spans the separating directions."""
-    constraints, _, basis = _constraints(rows, family, found.separated, basis)
+    separating directions of both signs exist."""
+    constraints, _, basis = _constraints(rows, family, found.separated, found.unbounded)
     effects, sizes = uncentre(basis, rows.centre), uncentre(abs(basis), -abs(rows.centre))
     effects[abs(effects) <= rounding_level(rows.dtype) ** 0.5 / 10 * sizes] = 0
     units = np.where(basis.any(axis=1), abs(basis).max(axis=1), 1)
@@ -121,14 +111,12 @@ def _constraints(
     tables, parts = basis.reshape(rows.d + 1, family.outputs, -1), [np.zeros((0, basis.shape[1]))]
     step = max(1, (1 << 21) // (rows.d + basis.shape[1] * family.outputs))
     for part in (slice(start, start + step) for start in range(0, len(index), step)):
-        X, y = dense_rows(rows.data.X, index[part]) - rows.centre, rows.data.y[index[part]]
+        X, y = rows.take(index[part]), rows.vectors.y[index[part]]
         moves = tables[0] + np.tensordot(X, tables[1:], 1)
         sizes = (abs(tables[0]) + np.tensordot(abs(X), abs(tables[1:]), 1)).max(axis=1)
-        if isinstance(family, Multinomial):
-            each = np.arange(len(y))
-            moves = moves[each, family.labels(y).astype(int)] - moves[each, rival[0][part]]
-        else:
-            moves = moves[:, 0] * np.where(y > 0.5, 1, -1)[:, None]
+        logits = moves.swapaxes(1, 2).reshape(len(y), -1, *family.layout.shape)
+        moves = family.margins(logits, y[:, None])
+        moves = moves[np.arange(len(y)), :, rival[0][part]] if rival else moves
         parts.append(moves * (abs(moves) > rounding_level(rows.dtype) ** 0.5 * sizes))
     constraints = processes.concatenate(np.concatenate(parts))
     scale = np.linalg.norm(constraints, axis=0) / max(len(constraints), 1) ** 0.5

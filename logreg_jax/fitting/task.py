@@ -1,39 +1,23 @@
 """A dataset on its row source, and the objectives that can be posed on it."""
 
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NoReturn
 
-import jax
 import numpy as np
 
 from logreg_jax.core import sums
+from logreg_jax.core.blocks import PerRow
 from logreg_jax.core.families import Binary, Family, Multinomial
+from logreg_jax.core.penalties import Penalty
 from logreg_jax.data.dataset import Dataset
 from logreg_jax.errors import InputError, unknown
-from logreg_jax.fitting.dispatch import penalised_entries
-from logreg_jax.rows import Data, Rows, open_rows, working_dtype
+from logreg_jax.rows import Rows, opened
 from logreg_jax.runtime import processes
 from logreg_jax.runtime.matrices import reject_non_finite
 from logreg_jax.solvers.objective import Objective
-
-_first_process: dict[str, int] = {}
-
-
-@contextmanager
-def computing(precision: str = "auto") -> Iterator[np.dtype]:
-    """The precision and the pooling of processes, for one call and on this thread only."""
-    if _first_process.setdefault("id", os.getpid()) != os.getpid():
-        raise InputError(
-            "JAX had started before this process was forked, and would hang in it. Start workers "
-            "with multiprocessing.get_context('spawn'), or fork before the first fit."
-        )
-    dtype = working_dtype(precision)
-    with jax.enable_x64(dtype == np.float64), jax.set_mesh(None), processes.together():
-        yield dtype
 
 
 def non_negative(name: str, value: Any) -> float:
@@ -59,22 +43,28 @@ class Task:
     intercept: bool
 
     @classmethod
+    @contextmanager
     def open(
-        cls, dataset: Dataset, dtype: np.dtype, intercept: bool, centre: np.ndarray | None = None
-    ) -> "Task":
+        cls,
+        dataset: Dataset,
+        intercept: bool,
+        centre: np.ndarray | None = None,
+        precision: str = "auto",
+        engine: str = "auto",
+        fits: float = 1,
+    ) -> Iterator["Task"]:
+        """`fits` is about how many single fits the job's work comes to."""
         if intercept not in (True, False):
             raise InputError(f"intercept must be True or False, not {intercept!r}.")
         if not intercept:  # nothing could take up the shift
             centre = np.zeros(dataset.X.shape[1])
-        data = Data(dataset.X, dataset.y, dataset.weights, dataset.offset)
-        rows, table, design = (
-            open_rows(data, centre, dtype),
-            dataset.inputs.table,
-            dataset.inputs.recipe.design,
-        )
-        if table is not None and design is not None:
-            rows.rounding = design.roundings(table)
-        return cls(dataset, rows, bool(intercept))
+        table, design = dataset.inputs.table, dataset.inputs.recipe.design
+        vectors = PerRow(dataset.y, dataset.weights, dataset.offset)
+        logits = fits * (len(dataset.classes) if dataset.multinomial else 1)
+        with opened(dataset.X, vectors, centre, precision, engine, logits) as rows:
+            if table is not None and design is not None:
+                rows.rounding = design.roundings(table)
+            yield cls(dataset, rows, bool(intercept))
 
     @cached_property
     def family(self) -> Family:
@@ -134,10 +124,10 @@ class Task:
         lasso = per_parameter(l1 * factors * scales) if l1 else None
         total, free = float(self.dataset.class_totals.sum()), np.ones(self.size, bool)
         objective = Objective(
-            self.family, self.rows.centre.astype(dtype), total, free, ridge, lasso
+            self.family, self.rows.centre.astype(dtype), total, free, Penalty(ridge, lasso)
         )
         if k > 1:  # without a penalty to place them, classes are measured against the first
-            free[::k] = penalised_entries(objective)[::k]
+            free[::k] = objective.penalty.entries[::k]
         free[:k] &= self.intercept
         return objective
 
@@ -145,15 +135,14 @@ class Task:
         """The best intercept with all coefficients zero; approximate if there is an offset."""
         theta, k, offset = np.zeros(self.size), self.family.outputs, self.dataset.offset
         if self.intercept:
-            log_totals = np.log(self.dataset.class_totals)
-            theta[:k] = (log_totals - log_totals[0])[-k:]
+            theta[:k] = self.family.null_logits(self.dataset.class_totals)
             if offset is not None and k == 1:
                 theta[0] -= processes.total(offset.sum()) / self.rows.n_total
         return theta
 
     def start_at(self, init: Any, objective: Objective) -> np.ndarray:
         """θ for `init`: a `Params`, a `Model`, or a pair of coefficients and intercept."""
-        k, shape = self.family.outputs, self.family.table(np.zeros(self.size)).shape
+        k, shape = self.family.outputs, self.family.layout.table(np.zeros(self.size)).shape
         try:
             coef, intercept = (init.coef, init.intercept) if hasattr(init, "coef") else init
             table = np.zeros(shape)
@@ -173,11 +162,11 @@ class Task:
 
     def symmetric(self, theta: np.ndarray, objective: Objective) -> np.ndarray:
         """A penalised multinomial θ, with each freely shifting row summing to zero."""
-        penalised = penalised_entries(objective)
+        penalised = objective.penalty.entries
         if self.family.outputs == 1 or not penalised.any():
             return theta
-        table = self.family.table(theta).copy()
-        shifts = ~self.family.table(penalised)[:, 0] | (objective.lasso is None)
+        table = self.family.layout.table(theta).copy()
+        shifts = ~self.family.layout.table(penalised)[:, 0] | (objective.penalty.is_smooth)
         table[shifts] -= table[shifts].mean(axis=1, keepdims=True)
         table[0] -= (table[0] - self.rows.centre @ table[1:]).mean()
         return table.ravel()

@@ -16,8 +16,7 @@ from logreg_jax.gradcheck.numerical import Costs, Sample
 from logreg_jax.gradcheck.result import Comparison, GradientCheck, Taylor
 from logreg_jax.gradcheck.subject import Subject
 from logreg_jax.model.coefficients import INTERCEPT, uncentre
-from logreg_jax.rows import working_dtype
-from logreg_jax.rows.device import default_device
+from logreg_jax.runtime.machine import default_devices
 from logreg_jax.runtime.matrices import dense_rows, reject_non_finite
 
 MOST_ROWS, MOST_DIRECTIONS, MOST_PARAMETERS = 1000, 100, 5000
@@ -58,7 +57,7 @@ def check_gradient(
             agree near zero.
     """
     rng = np.random.default_rng(whole_number("seed", seed, 0))
-    dtypes = dtypes or DTYPES[working_dtype("auto") == np.float32 :]
+    dtypes = dtypes or DTYPES[default_devices()[0].platform not in ("cpu", "gpu") :]
     dtypes = [
         np.dtype(dtype).name
         for dtype in ([dtypes] if isinstance(dtypes, str) else dtypes)
@@ -91,7 +90,7 @@ def check_gradient(
     comparisons = [found for checker in checkers for found in checker.comparisons()]
     scope = (
         f"{len(sample.X):,} of {total:,} rows and all {len(names):,} coordinates on "
-        f"{default_device().device_kind}, against finite differences "
+        f"{default_devices()[0].device_kind}, against finite differences "
         f"of {'the logistic cost' if checkers[0].held_to_logistic else 'the given function'}"
     )
     return GradientCheck(comparisons, checkers[0].taylor(), scope, tuple(dict.fromkeys(untested)))

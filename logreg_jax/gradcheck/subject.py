@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from logreg_jax.core import cost as core
-from logreg_jax.core.blocks import AnyArray, matmul
-from logreg_jax.core.cost import Params
+from logreg_jax.core.layout import Params
 from logreg_jax.errors import InputError
 from logreg_jax.gradcheck.numerical import Sample
 from logreg_jax.runtime.compiling import compiled
+from logreg_jax.runtime.engines import AnyArray, matmul
 
 # The names by which a function may ask for each argument that the check can vary.
 SPELLINGS = {

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from logreg_jax.core.families import log_probabilities, probabilities
+from logreg_jax.core.layout import History
 from logreg_jax.data.inputs import Recipe
 from logreg_jax.data.labels import class_index
 from logreg_jax.data.new_rows import NewRows, new_rows, over_rows, reject_infinite
@@ -14,7 +16,7 @@ from logreg_jax.data.table import Label
 from logreg_jax.errors import InputError, listing
 from logreg_jax.model.coefficients import INTERCEPT, Coefficients, quantile, uncentre, wald
 from logreg_jax.model.dependences import Dependences
-from logreg_jax.model.records import History, Measures, Method
+from logreg_jax.model.records import Measures, Method
 from logreg_jax.runtime.output import PathArgument
 
 if TYPE_CHECKING:
@@ -306,22 +308,3 @@ class Model:
         ]
         shape = (width,) if width else self.as_table(self.theta).shape[1:]
         return parts[0] if len(parts) == 1 else np.concatenate([np.zeros((0, *shape)), *parts])
-
-
-def probabilities(z: np.ndarray) -> np.ndarray:
-    """The sigmoid of logits (n,), or the softmax of logits (n, k)."""
-    if z.ndim == 2:
-        return np.exp(log_probabilities(z))
-    with np.errstate(over="ignore"):  # 1 / inf is the right zero
-        return 1 / (1 + np.exp(-z))
-
-
-def log_probabilities(z: np.ndarray) -> np.ndarray:
-    """Each class's log-probability (n, k), from logits (n,) or (n, k)."""
-    with np.errstate(invalid="ignore"):  # incomplete rows
-        if z.ndim == 1:
-            return -np.logaddexp(0, np.column_stack([z, -z]))
-        shifted = z - z.max(axis=1, keepdims=True)
-        rivals = np.exp(shifted)
-        rivals[np.arange(len(z)), shifted.argmax(axis=1)] = 0
-        return shifted - np.log1p(rivals.sum(axis=1, keepdims=True))

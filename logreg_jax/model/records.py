@@ -1,16 +1,6 @@
 """The plain facts that a model keeps about its fit."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
-
-
-class History(NamedTuple):
-    """One entry per step, the start included. `coef` is (steps + 1, d), or (steps + 1, d, k)."""
-
-    cost: Any
-    gradient_norm: Any
-    coef: Any
-    intercept: Any
 
 
 @dataclass(frozen=True)
@@ -27,6 +17,7 @@ class Method:
     steps: int
     device: str
     precision: str
+    engine: str = "jax"
     weight_type: str | None = None  # "frequency" or "sampling"
     proportions: bool = False  # the outcome was shares, not labels or successes
 

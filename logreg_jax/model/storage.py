@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from logreg_jax.core.layout import History
 from logreg_jax.data.inputs import Recipe
 from logreg_jax.data.table import Label
 from logreg_jax.data.weights import WEIGHT_TYPES
@@ -14,7 +15,7 @@ from logreg_jax.errors import InputError
 from logreg_jax.model.coefficients import square_root
 from logreg_jax.model.dependences import Dependences
 from logreg_jax.model.fitted import Model
-from logreg_jax.model.records import History, Measures, Method
+from logreg_jax.model.records import Measures, Method
 from logreg_jax.runtime.display import strict
 from logreg_jax.runtime.output import PathArgument, atomically
 from logreg_jax.runtime.schema import build

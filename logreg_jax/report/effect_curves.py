@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from logreg_jax.core.families import probabilities
 from logreg_jax.data.dataset import Dataset
 from logreg_jax.data.new_rows import NewRows
 from logreg_jax.data.table import Column, Factor, Table
 from logreg_jax.errors import unknown
-from logreg_jax.model.fitted import Model, probabilities
+from logreg_jax.model.fitted import Model
 from logreg_jax.report.canvas import label, legend, prepared
 from logreg_jax.runtime.matrices import dense_rows
 from logreg_jax.stats.rereading import reread

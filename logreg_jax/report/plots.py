@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from logreg_jax.core.layout import History
 from logreg_jax.errors import InputError
 from logreg_jax.model.fitted import Model
-from logreg_jax.model.records import History
 from logreg_jax.model.summary import modelled_classes
 from logreg_jax.report.canvas import GREY, label, legend, prepared
 from logreg_jax.report.effect_curves import effect_curve

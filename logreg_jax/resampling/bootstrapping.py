@@ -12,8 +12,8 @@ from logreg_jax.errors import InputError
 from logreg_jax.fitting.aliasing import inverse_root
 from logreg_jax.fitting.covariance import leverage
 from logreg_jax.fitting.dispatch import estimate
+from logreg_jax.fitting.estimates import Estimate
 from logreg_jax.fitting.task import non_negative, whole_number
-from logreg_jax.fitting.unpenalised import Estimate
 from logreg_jax.model.coefficients import normal_quantile
 from logreg_jax.model.fitted import Model
 from logreg_jax.resampling.study import Fit, Study, open_study
@@ -118,7 +118,7 @@ def bootstrap(
     """
     replicates, seed = whole_number("replicates", replicates, 1), whole_number("seed", seed, 0)
     l2, l1 = non_negative("l2", l2), non_negative("l1", l1)
-    with open_study(data, y, {"cluster": cluster}, **keywords) as study:
+    with open_study(data, y, {"cluster": cluster}, fits=replicates, **keywords) as study:
         if replicates * study.task.size > 1 << 28:
             raise InputError(
                 f"{replicates:,} replicates of {study.task.size:,} coefficients would not "
@@ -147,25 +147,21 @@ class _Replicates:
 
     def fit(self, count: int) -> list[Fit]:
         study, objective = self._study, self._objective
-        if not (self._regular and study.can_batch and objective.lasso is None):
+        if not (self._regular and study.can_batch and objective.penalty.is_smooth):
             return [self._alone(replicate) for replicate in range(count)]
         rows, size = study.task.rows, study.group_size(count)
         theta = self._full.theta.astype(rows.dtype)
         hessian = rows.sum(sums.hessian, objective.family, theta)
         exact = self._is_fragile(theta)
         most = 255 if self._repeats is None else self._repeats.sum()
-        ridges, starts, hessians = [
-            np.repeat(part[None], size, axis=0) for part in (objective.ridge, theta, hessian)
-        ]
+        starts = np.repeat(theta[None], size, axis=0)
 
         def solve(first: int) -> tuple[np.ndarray, np.ndarray]:
             copies = np.empty((size, rows.n), np.min_scalar_type(int(most)))
             for position in range(size):
                 copies[position] = self._copies(first + position)
             batch = rows.replace(weights=self._unit_weights, copies=copies.T)
-            return solve_together(
-                batch, objective, ridges, starts, hessians, study.tolerance, exact
-            )
+            return solve_together(batch, objective, starts, hessian, study.tolerance, exact)
 
         fits: list[Fit] = []
         for thetas, done in study.each_group(solve, list(range(0, count, size))):

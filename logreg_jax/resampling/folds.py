@@ -49,13 +49,18 @@ def fit_folds(
     def solve(group: list[tuple[int, int]]) -> list[tuple[np.ndarray, bool]]:
         full = group + group[-1:] * (size - len(group))
         ridges = np.array(
-            [study.objective(grid.l2[g] * shares[k], 0.0, scales[k]).ridge for k, g in full]
+            [study.objective(grid.l2[g] * shares[k], 0.0, scales[k]).penalty.ridge for k, g in full]
         )
         curvature = np.array([hessians[g] * float(training[k].mean()) for k, g in full])
         rows = task.rows.replace(copies=np.column_stack(copies)[:, [k for k, _ in full]])
         start = np.array([starts[g] for _, g in full])
         found = solve_together(
-            rows, study.objective(1.0, 0.0), ridges, start, curvature, study.tolerance, False
+            rows,
+            study.objective(1.0, 0.0).with_penalty(ridge=ridges),
+            start,
+            curvature,
+            study.tolerance,
+            False,
         )
         return list(zip(*found, strict=True))[: len(group)]
 
@@ -76,7 +81,7 @@ def _rough_path(study: Study, grid: Grid) -> tuple[dict[int, np.ndarray], dict[i
         objective = study.objective(grid.l2[index], 0.0)
         moved = np.inf
         if anchor is not None:  # one Newton step from the anchor shows how far this fit is from it
-            step = _ridge_step(objective, hessian, anchor[1] + objective.ridge * anchor[0])
+            step = _ridge_step(objective, hessian, anchor[1] + objective.penalty.ridge * anchor[0])
             theta = anchor[0] + step
             moved = (
                 step
@@ -100,7 +105,7 @@ def _rough_path(study: Study, grid: Grid) -> tuple[dict[int, np.ndarray], dict[i
 
 
 def _ridge_step(objective: Objective, hessian: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-    root = inverse_root(hessian + np.diag(objective.ridge).astype(float), objective.free)[0]
+    root = inverse_root(hessian + np.diag(objective.penalty.ridge).astype(float), objective.free)[0]
     return -(root @ gradient) @ root
 
 

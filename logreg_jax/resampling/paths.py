@@ -8,7 +8,7 @@ import numpy as np
 
 from logreg_jax.core import sums
 from logreg_jax.errors import InputError
-from logreg_jax.fitting.dispatch import estimate, penalised_entries
+from logreg_jax.fitting.dispatch import estimate
 from logreg_jax.fitting.task import non_negative, whole_number
 from logreg_jax.resampling.study import Fit, Study, open_study
 from logreg_jax.rows import Rows
@@ -104,10 +104,10 @@ def make_grid(study: Study, l1: Any, l2: Any, l1_ratio: float, count: int) -> Gr
 
 def _zeroing_l1(study: Study) -> float:
     task, objective = study.task, study.objective(0.0, 1.0)
-    penalised = penalised_entries(objective)
+    penalised = objective.penalty.entries
     if not penalised.any():
         raise InputError("No column is penalised, so there is no path.")
-    bare = replace(objective, free=objective.free & ~penalised, lasso=None)
+    bare = replace(objective.with_penalty(lasso=None), free=objective.free & ~penalised)
     theta = task.null_start().astype(task.rows.dtype)
     if bare.free[task.family.outputs :].any() or task.dataset.offset is not None:
         theta = minimise(task.rows, bare, theta, Settings(tol=1e-7)).theta
@@ -115,7 +115,7 @@ def _zeroing_l1(study: Study) -> float:
     if not np.isfinite(gradient).all():
         task.reject_non_finite()
     return (
-        float((abs(gradient[penalised]) / np.asarray(objective.lasso)[penalised]).max())
+        float((abs(gradient[penalised]) / np.asarray(objective.penalty.lasso)[penalised]).max())
         * (1 + 1e-9)
         or 1.0
     )

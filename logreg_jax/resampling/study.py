@@ -1,12 +1,11 @@
 """What the bootstrap, paths and cross-validation share: data opened once for many fits."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from logreg_jax.data.dataset import make_dataset
@@ -15,15 +14,14 @@ from logreg_jax.data.table import Label, ReadOptions
 from logreg_jax.errors import InputError, listing
 from logreg_jax.fitting.assembly import Choices, assemble, limits
 from logreg_jax.fitting.dispatch import estimate
-from logreg_jax.fitting.task import Task, computing, non_negative, whole_number
-from logreg_jax.fitting.unpenalised import Estimate
+from logreg_jax.fitting.estimates import Estimate
+from logreg_jax.fitting.task import Task, non_negative, whole_number
 from logreg_jax.model.coefficients import uncentre
 from logreg_jax.model.fitted import Model
 from logreg_jax.rows import Rows
 from logreg_jax.runtime import processes
 from logreg_jax.runtime.matrices import is_sparse
 from logreg_jax.runtime.progress import progress_bar
-from logreg_jax.runtime.threads import in_parallel, serial_blas
 from logreg_jax.solvers.minimise import Settings
 from logreg_jax.solvers.objective import Objective
 from logreg_jax.status import Outcome
@@ -74,16 +72,8 @@ class Study:
     def each_group(self, solve: Callable[[Any], Any], groups: list[Any]) -> Iterator[Any]:
         """Small data leaves cores idle within a batch, so its batches run side by side."""
         rows = self.task.rows
-
-        def on_thread(group: Any) -> Any:
-            with jax.enable_x64(rows.dtype == np.float64):
-                return solve(group)
-
-        return (
-            in_parallel(on_thread, groups)
-            if rows.compiled is not None and rows.device == "cpu"
-            else map(solve, groups)
-        )
+        small = rows.n * rows.d <= 1 << 21 and not rows.machine.accelerated and len(groups) > 1
+        return rows.in_parallel(solve, groups) if small else map(solve, groups)
 
     def converged(self, theta: np.ndarray, objective: Objective, status: str = "converged") -> Fit:
         theta = self.task.symmetric(theta, objective)
@@ -113,7 +103,7 @@ class Study:
 
     def split(self, fits: list[Fit]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The fits' coefficients (fits, d[, k]), intercepts (fits[, k]) and statuses (fits,)."""
-        tables = np.array([self.task.family.table(fit.estimates) for fit in fits])
+        tables = np.array([self.task.family.layout.table(fit.estimates) for fit in fits])
         return tables[:, 1:], tables[:, 0], np.array([fit.status for fit in fits])
 
 
@@ -139,6 +129,8 @@ def open_study(
     tol: float | None = None,
     max_steps: int | None = None,
     precision: str = "auto",
+    engine: str = "auto",
+    fits: float = 20,
     progress: bool | None = None,
     **unsupported: Any,
 ) -> Iterator[Study]:
@@ -150,7 +142,7 @@ def open_study(
         )
     limit = None if max_steps is None else whole_number("max_steps", max_steps, 0)
     roles = {"weights": weights, "offset": offset, "trials": trials, **roles}
-    with computing(precision) as dtype, progress_bar(progress) as observe, serial_blas:
+    with processes.together(), progress_bar(progress) as observe, ExitStack() as stack:
         processes.require_alone("Bootstrap, paths and cross-validation")
         inputs = gather(data, y, roles, options, intercept=intercept, multinomial=multinomial)
         dataset = make_dataset(
@@ -160,7 +152,9 @@ def open_study(
             class_weight=class_weight,
             weight_type=weight_type,
         )
-        task = Task.open(dataset, dtype, inputs.intercept)
+        task = stack.enter_context(
+            Task.open(dataset, inputs.intercept, None, precision, engine, fits)
+        )
         settings = Settings(
             tol=None if tol is None else non_negative("tol", tol), max_steps=limit, observe=observe
         )

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from logreg_jax.core.families import probabilities
 from logreg_jax.data.dataset import Dataset
 from logreg_jax.data.labels import label_factor
 from logreg_jax.errors import InputError, unknown
 from logreg_jax.fitting.task import whole_number
-from logreg_jax.model.fitted import ON_THE_BOUNDARY, Model, probabilities
+from logreg_jax.model.fitted import ON_THE_BOUNDARY, Model
 from logreg_jax.resampling.folds import fit_folds
 from logreg_jax.resampling.paths import Grid, make_grid
 from logreg_jax.resampling.study import Fit, Study, open_study
@@ -241,7 +242,7 @@ def _score(
 def _logits(study: Study, index: np.ndarray, thetas: list[np.ndarray]) -> np.ndarray:
     """(fits, rows[, k]), without the offset."""
     task = study.task
-    tables = np.stack([task.family.table(theta) for theta in thetas], axis=1)
+    tables = np.stack([task.family.layout.table(theta) for theta in thetas], axis=1)
     flat = tables.reshape(len(tables), -1)
     step = max(1024, (1 << 18) // int(task.rows.entries_per_row + 1))
     parts = (

@@ -1,30 +1,20 @@
-"""What all row sources share."""
+"""What all row sources share. Nothing outside this package reads a source's X."""
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
-from typing import Any, NamedTuple, Self, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NoReturn, Self, TypeVar
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from logreg_jax.core.blocks import AnyArray, Statistic
+from logreg_jax.core.blocks import PerRow, Statistic
 from logreg_jax.runtime import processes
-from logreg_jax.runtime.matrices import dense_rows
-from logreg_jax.runtime.threads import WORKERS, in_parallel
+from logreg_jax.runtime.engines import AnyArray, lazy, tree_map
+from logreg_jax.runtime.machine import Machine, on_this_thread
+from logreg_jax.runtime.matrices import centred, dense_rows, is_sparse, reject_non_finite
+from logreg_jax.runtime.threads import WORKERS, in_lanes, in_parallel
 
 T = TypeVar("T")
-
-
-class Data(NamedTuple):
-    """X (n, d), uncentred, wherever it lives; the rest are NumPy arrays of n rows."""
-
-    X: AnyArray
-    y: np.ndarray
-    weights: np.ndarray | None = None
-    offset: np.ndarray | None = None
-    copies: np.ndarray | None = None
 
 
 class Rows(ABC):
@@ -32,78 +22,111 @@ class Rows(ABC):
 
     #: A pytree whose `sum` can be traced, if the whole solve should run as one compiled loop.
     compiled: Any = None
+    device = "cpu"
+    #: How many runs the rows make. A sample takes whole ones.
+    runs = 1
 
-    def __init__(self, data: Data, centre: np.ndarray, dtype: np.dtype) -> None:
-        self.data, self.centre, self.dtype = data, centre, dtype
-        self.n, self.d = data.X.shape
+    def __init__(
+        self, X: AnyArray, vectors: PerRow, centre: np.ndarray, dtype: np.dtype, machine: Machine
+    ) -> None:
+        self._X, self.vectors, self.centre = X, vectors, centre
+        self.dtype, self.machine, self.is_sparse = dtype, machine, is_sparse(X)
+        self.n, self.d = X.shape
         self.n_total = int(processes.total(self.n))
+        #: The mean number of stored values in a row, which is what a pass costs.
+        self.entries_per_row = processes.total(X.nnz) / self.n_total if self.is_sparse else self.d
         #: Each column's relative rounding in the data as it came.
-        floating = jnp.issubdtype(data.X.dtype, jnp.floating)
-        self.rounding = np.full(self.d, float(jnp.finfo(data.X.dtype).eps) if floating else 0.0)
+        self.rounding = np.full(self.d, _rounding_of(X.dtype))
+        self._open()
+        self._take_vectors()
+
+    @abstractmethod
+    def _open(self) -> None:
+        """Lay X out."""
+
+    @abstractmethod
+    def _take_vectors(self) -> None:
+        """Lay `vectors` out beside it."""
 
     @abstractmethod
     def _local_sum(self, statistic: Statistic, args: tuple[Any, ...], stride: int) -> Any: ...
 
     @abstractmethod
-    def map(self, statistic: Statistic, *args: Any) -> np.ndarray:
-        """The per-row results of `statistic(block, *args)` for this process's rows, in order."""
+    def _local_map(self, statistic: Statistic, args: tuple[Any, ...]) -> np.ndarray: ...
 
     def sum(self, statistic: Statistic, *args: Any, stride: int = 1) -> Any:
         """Σ `statistic(block, *args)` over all processes; with a stride, over a spread sample."""
-        local = self._local_sum(statistic, jax.tree.map(np.asarray, args), int(stride))
-        return jax.tree.map(lambda part: processes.total(np.asarray(part, self.dtype)), local)
+        local = self._local_sum(statistic, self._in_dtype(args), int(stride))
+        return tree_map(lambda part: processes.total(np.asarray(part, self.dtype)), local)
 
-    @property
-    @abstractmethod
-    def runs(self) -> int:
-        """How many runs this process's rows make. A sample takes whole ones."""
+    def map(self, statistic: Statistic, *args: Any) -> np.ndarray:
+        """The per-row results of `statistic(block, *args)` for this process's rows, in order."""
+        return self._local_map(statistic, self._in_dtype(args))
 
-    @cached_property
+    def _in_dtype(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Every argument but a family is numbers."""
+        return tuple(np.asarray(a, self.dtype) if hasattr(a, "dtype") else a for a in args)
+
+    @lazy
     def longest_stride(self) -> int:
         """The stride of the thinnest sample that leaves no process without rows."""
         return min(processes.gather(self.runs))
 
-    @property
-    def entries_per_row(self) -> float:
-        """The mean number of stored values in a row, which is what a pass costs."""
-        return self.d
-
-    @property
-    def device(self) -> str:
-        return "cpu"
-
     def replace(self, **vectors: Any) -> Self:
         """The same X with other labels, weights, offset or copies."""
-        other = type(self)(self.data._replace(**vectors), self.centre, self.dtype)
-        other.rounding = self.rounding
+        other = copy.copy(self)
+        other.vectors = self.vectors._replace(**vectors)
+        other._take_vectors()
         return other
+
+    def take(self, index: np.ndarray) -> np.ndarray:
+        """A few rows, centred and dense."""
+        return dense_rows(self._X, index) - self.centre
 
     def over_chunks(
         self, function: Callable[[slice, Any], T], columns: Any = slice(None)
     ) -> Iterator[T]:
         """`function` of each run of rows and its chosen columns, centred and on the host."""
         centre = self.centre[columns]
-        step = min(max(1024, (1 << 19) // max(len(centre), 1)), max(-(-self.n // WORKERS), 256))
+        width = len(centre) * (self.entries_per_row + 1) / (self.d + 1) + 1
+        step = min(max(1024, int((1 << 19) / width)), max(-(-self.n // WORKERS), 256))
 
         def run(start: int) -> T:
             rows = slice(start, start + step)
-            return function(rows, dense_rows(self.data.X, rows)[:, columns] - centre)
+            values = self._X[rows] if self.is_sparse else dense_rows(self._X, rows)
+            return function(rows, centred(values[:, columns], centre))
 
-        return in_parallel(run, range(0, max(self.n, 1), step))
+        return self.in_parallel(run, range(0, max(self.n, 1), step))
 
-    def _on_threads(self, function: Callable[[T], Any], pieces: Iterable[T]) -> Iterator[Any]:
-        def run(piece: T) -> Any:
-            with jax.enable_x64(self.dtype == np.float64):  # the setting is per thread
-                return jax.tree.map(np.asarray, function(piece))
+    def reject_non_finite(self, names: Sequence[str] | None = None) -> NoReturn:
+        reject_non_finite(self._X, names)
 
-        return in_parallel(run, pieces)
+    def in_parallel(self, function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
+        """`map` on all cores, each with the settings that these rows are summed under."""
+        return in_parallel(self._with_settings(function), items)
+
+    def _sum_in_lanes(self, terms: Callable[[Iterator[int]], Iterator[Any]], count: int) -> Any:
+        return add_up(in_lanes(self._with_settings(lambda lane: add_up(terms(lane))), count))
+
+    def _with_settings(self, function: Callable[[Any], T]) -> Callable[[Any], T]:
+        def run(item: Any) -> T:
+            with on_this_thread(self.machine, self.dtype):
+                return function(item)
+
+        return run
 
 
-def add_up(parts: Iterator[Any]) -> Any:
-    """The sum of pytrees of arrays, in float64 and in a fixed order."""
-    first, structure = jax.tree.flatten(next(parts))
-    totals = [np.array(leaf, np.float64) for leaf in first]
+def _rounding_of(dtype: np.dtype) -> float:
+    if dtype.name == "bfloat16":
+        return 2.0**-7
+    return float(np.finfo(dtype).eps) if np.issubdtype(dtype, np.floating) else 0.0
+
+
+def add_up(parts: Iterable[Any]) -> Any:
+    """The sum of arrays, or of tuples of them, in float64 and in a fixed order."""
+    total = tree_map(lambda leaf: np.array(leaf, np.float64), next(parts := iter(parts)))
     for part in parts:
-        for total, leaf in zip(totals, jax.tree.leaves(part), strict=True):
-            total += np.asarray(leaf)
-    return jax.tree.unflatten(structure, totals)
+        pairs = zip(total, part, strict=True) if isinstance(total, tuple) else [(total, part)]
+        for sum_so_far, leaf in pairs:
+            sum_so_far += np.asarray(leaf)
+    return total

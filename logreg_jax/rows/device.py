@@ -10,30 +10,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from logreg_jax.core.blocks import AnyArray, Statistic, static
-from logreg_jax.rows.base import Data
-from logreg_jax.rows.compiled import CompiledRows, copy_piece, vectors_between
+from logreg_jax.core.blocks import Statistic
+from logreg_jax.rows.base import Rows
 from logreg_jax.rows.piece import (
     Piece,
-    Tiling,
-    power_of_two_below,
+    map_compiled,
+    padded_rows,
+    padded_vectors,
+    remaining_centre,
+    sum_compiled,
 )
+from logreg_jax.runtime import processes
 from logreg_jax.runtime.compiling import compiled
-from logreg_jax.runtime.machine import machine_of
+from logreg_jax.runtime.engines import AnyArray, pytree, static
+from logreg_jax.runtime.machine import default_devices, power_of_two_below
+from logreg_jax.runtime.matrices import is_jax
 
 BY_ROW = PartitionSpec("rows")
-
-
-def default_devices() -> list[Any]:
-    """The device chosen with `jax.default_device`, or else all of this process's."""
-    chosen = jax.default_device.value
-    if chosen is None or isinstance(chosen, str):
-        return jax.local_devices(backend=chosen)
-    return [chosen]
-
-
-def default_device() -> Any:
-    return default_devices()[0]
 
 
 def describe(devices: Sequence[Any]) -> str:
@@ -41,7 +34,7 @@ def describe(devices: Sequence[Any]) -> str:
     return kind if len(devices) == 1 else f"{len(devices)} × {kind}"
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True)
 class Sharded:
     """A piece whose arrays are split by row over a mesh; each device loops over its own part."""
@@ -73,59 +66,57 @@ class Sharded:
         )(self.piece, args)
 
 
-class DeviceRows(CompiledRows):
+def small_capacity(d: int) -> int:
+    """Up to this many rows on a CPU, one compiled loop beats threads driven from Python."""
+    return power_of_two_below(min((1 << 21) / max(d, 1), 1 << 17))
+
+
+class DeviceRows(Rows):
     """A JAX array stays where it is. A NumPy array is copied, over all the local devices."""
 
-    def __init__(self, data: Data, centre: np.ndarray, dtype: np.dtype) -> None:
-        super().__init__(data, centre, dtype)
-        X, resident = data.X, isinstance(data.X, jax.Array)
-        self._devices = _devices_of(X) if resident else default_devices()
-        shards, on_cpu = len(self._devices), not machine_of(self._devices[0]).accelerated
-        self._length = self._rows_per_device(resident)
-        self._tiling = (Tiling.for_cpu if on_cpu else Tiling.for_accelerator)(self._length, self.d)
+    def _open(self) -> None:
+        X, dtype = self._X, self.dtype
+        self._devices = _devices_of(X) if is_jax(X) else default_devices()
+        shards, share = len(self._devices), max(-(-self.n // len(self._devices)), 1)
         self._mesh = Mesh(np.array(self._devices), ("rows",)) if shards > 1 else None
-        if resident:
-            if X.dtype.itemsize > dtype.itemsize:  # centred before it is rounded
-                with jax.enable_x64(True):
-                    X, centre = _centred(X, centre, dtype), np.zeros_like(centre)
-            spare = self._length * shards - self.n
-            X = jnp.pad(X, ((0, spare), (0, 0))) if spare else X
-            X = jax.device_put(X, NamedSharding(self._mesh, BY_ROW)) if self._mesh else X
-            place = np.int32(self.n), np.int32(0)
-            piece = Piece(X, self._vectors(data), centre.astype(dtype), *place, tiling=self._tiling)
-        else:
-            parts = [
-                copy_piece(data, rows, centre, dtype, self._length, self._tiling)
-                for rows in self._shares()
-            ]
-            X = self._place(*(part.X for part in parts))
-            vectors = jax.tree.map(self._place, *[part.vectors for part in parts])
-            piece = Piece(
-                X, vectors, parts[0].centre, np.int32(self.n), np.int32(0), tiling=self._tiling
-            )
-        self._adopt(piece)
+        self._length = share if is_jax(X) else self._rounded(share)
+        self._tiling = self.machine.tiling(self._length, self.d)
+        self.device, self.runs = describe(self._devices), max(self.n // self._tiling.run, 1)
+        if not is_jax(X):
+            parts = (X[rows] for rows in self._shares())
+            sizes = self._length, self._tiling.run
+            self._values = self._place(*(padded_rows(p, self.centre, dtype, *sizes) for p in parts))
+            return
+        if X.dtype.itemsize > dtype.itemsize:  # centred before it is rounded
+            with jax.enable_x64(True):
+                X = _centred(X, self.centre, dtype)
+        X = jnp.pad(X, ((0, spare), (0, 0))) if (spare := share * shards - self.n) else X
+        self._values = jax.device_put(X, NamedSharding(self._mesh, BY_ROW)) if self._mesh else X
 
-    @property
-    def device(self) -> str:
-        return describe(self._devices)
+    def _rounded(self, share: int) -> int:
+        """A length that similar sizes share, and with it a compilation."""
+        if not self.machine.accelerated and share <= small_capacity(self.d):
+            return min(small_capacity(self.d), 512 if share <= 512 else 1 << 30)
+        grain = max(power_of_two_below(share) // 8, 256)
+        return -(-share // grain) * grain
 
-    def _traceable(self, piece: Piece) -> Any:
-        return Sharded(piece, self._mesh) if self._mesh else piece
+    def _take_vectors(self) -> None:
+        sizes = self.dtype, self._length, self._tiling.run
+        parts = (padded_vectors(self.vectors, rows, *sizes) for rows in self._shares())
+        vectors = jax.tree.map(self._place, *parts)
+        centre = remaining_centre(self._X, self.centre, self.dtype)
+        piece = Piece(self._values, vectors, centre, np.int32(self.n), np.int32(0), self._tiling)
+        self._source = Sharded(piece, self._mesh) if self._mesh else piece
+        self.compiled = self._source if processes.count() == 1 else None
 
-    def _rows_per_device(self, resident: bool) -> int:
-        share = max(-(-self.n // len(self._devices)), 1)
-        grain = max(power_of_two_below(share) // 8, 256)  # similar sizes share a compilation
-        return share if resident else -(-share // grain) * grain
+    def _local_sum(self, statistic: Statistic, args: tuple[Any, ...], stride: int) -> Any:
+        return sum_compiled(self._source, statistic, args, np.int32(stride))
+
+    def _local_map(self, statistic: Statistic, args: tuple[Any, ...]) -> np.ndarray:
+        return np.asarray(map_compiled(self._source, statistic, args))[: self.n]
 
     def _shares(self) -> list[slice]:
         return [slice(i * self._length, (i + 1) * self._length) for i in range(len(self._devices))]
-
-    def _vectors(self, data: Data) -> tuple[Any, Any, Any, Any]:
-        parts = [
-            vectors_between(data, rows, self.dtype, self._length, self._tiling.run)
-            for rows in self._shares()
-        ]
-        return jax.tree.map(self._place, *parts)
 
     def _place(self, *parts: np.ndarray) -> Any:
         if self._mesh is None:

@@ -1,53 +1,69 @@
 """Dense rows on one device, and the compiled loop over their blocks."""
 
 import math
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from logreg_jax.core.blocks import AnyArray, Block, Dense, Statistic, entries_per_row, static
+from logreg_jax.core.blocks import Block, PerRow, Statistic, Whole, demands
 from logreg_jax.runtime.compiling import ONE_THREAD, WIDE_VECTORS, compiled
-from logreg_jax.runtime.machine import ACCELERATOR, CPU
+from logreg_jax.runtime.engines import AnyArray, pytree, static, tree_map
+from logreg_jax.runtime.machine import Tiling, power_of_two_below
 
 
-def power_of_two_below(number: float) -> int:
-    return 1 << max(int(number), 1).bit_length() - 1
+@pytree
+@dataclass(frozen=True)
+class Dense:
+    """An `Operator` over centred (n, d) values, or (d, n) if `by_column`.
+
+    Each layout has its own products, because XLA is five times slower when asked to transpose.
+    """
+
+    values: AnyArray
+    by_column: bool = static(default=False)
+
+    def dot(self, theta: AnyArray) -> AnyArray:
+        return self._contract(1, theta[1:]).astype(theta.dtype) + theta[:1]
+
+    def transpose_dot(self, r: AnyArray) -> AnyArray:
+        return jnp.concatenate([r.sum(axis=0)[None], self._contract(0, r).astype(r.dtype)])
+
+    def gram(self, h: AnyArray) -> AnyArray:
+        if h.ndim == 2:
+            return jax.vmap(self.gram)(h)
+        low, rows = h.astype(self.values.dtype), int(self.by_column)
+        weighted = self.values * jnp.expand_dims(low, 1 - rows)
+        inner = jnp.tensordot(weighted, self.values, (rows, rows), precision="highest")
+        edge = self.transpose_dot(h)
+        return jnp.block([[edge[None, :]], [edge[1:, None], inner.astype(h.dtype)]])
+
+    def cross(self, u: AnyArray, v: AnyArray) -> AnyArray:
+        values = self.values.T if self.by_column else self.values
+        return Whole(jnp.pad(values, ((0, 0), (1, 0)), constant_values=1)).cross(u, v)
+
+    def squared(self) -> "Dense":
+        return replace(self, values=self.values**2)
+
+    def rounded(self) -> "Dense":
+        return replace(self, values=self.values.astype(jnp.float32))
+
+    def _contract(self, axis: int, other: AnyArray) -> AnyArray:
+        """Sum over the rows (axis 0) or columns (axis 1) against the first axis of `other`."""
+        axes, other = (axis ^ self.by_column, 0), other.astype(self.values.dtype)
+        return jnp.tensordot(self.values, other, axes, precision="highest")
 
 
-class Tiling(NamedTuple):
-    """Rows per block for a pass bound by memory, and per run: the unit of products and samples."""
-
-    block: int
-    run: int
-    columns: int
-    entries: int = CPU.block_entries
-
-    @classmethod
-    def for_cpu(cls, n: int, d: int) -> "Tiling":
-        # A block of about 256 KB is still in the cache when its second product reads it.
-        block = min(max(power_of_two_below(40_000 / max(d, 1)), 16), 1024)
-        run = min(max(block, 256 if d <= 4096 else 32), power_of_two_below(n))
-        return cls(min(block, run), run, d)
-
-    @classmethod
-    def for_accelerator(cls, n: int, d: int) -> "Tiling":
-        # Large enough to hide the kernel launches, small enough to widen one at a time.
-        rows = power_of_two_below(min(n, ACCELERATOR.block_entries / max(d, 1), 1 << 18))
-        return cls(rows, rows, d, ACCELERATOR.block_entries)
-
-
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True)
 class Piece:
     """`count` rows at the top of arrays that may be longer, so that one shape serves many sizes."""
 
     X: Any  # an array (rows, d), or a window onto host memory with a `read` method
-    # Labels, weights, offset and copies; all but the first may be None.
-    vectors: tuple[AnyArray, ...]
+    vectors: PerRow
     centre: AnyArray
     count: AnyArray
     # Which run of all the data this piece starts with; it keeps a sample evenly spread.
@@ -56,7 +72,7 @@ class Piece:
 
     @property
     def length(self) -> int:
-        return len(self.vectors[0])
+        return len(self.vectors.y)
 
     def sum(self, statistic: Statistic, *args: Any, stride: AnyArray = 1) -> Any:
         size, run = self._block_rows(statistic, args), self.tiling.run
@@ -93,27 +109,24 @@ class Piece:
         results = jnp.zeros((length, *one.shape[1:]), one.dtype)
         return lax.fori_loop(0 * self.count, -(-self.count // size), fill, results)
 
-    def _block_rows(self, statistic: Statistic, args: Any) -> int:
-        rows = self.tiling.run if hasattr(statistic, "compute_bound") else self.tiling.block
-        width = entries_per_row(statistic, args, self.tiling.columns)
+    def _block_rows(self, statistic: Statistic, args: tuple[Any, ...]) -> int:
+        tall, width = demands(statistic, args, self.tiling.columns)
+        rows = self.tiling.run if tall else self.tiling.block
         return min(rows, power_of_two_below(self.tiling.entries / width))
 
     def _block(self, start: AnyArray, size: int) -> Block:
         """A block that would overrun moves back, and the rows it repeats get weight zero."""
         dtype, first = self.centre.dtype, jnp.minimum(start, self.length - size)
-        y, weights, offset, copies = jax.tree.map(
-            lambda array: lax.dynamic_slice_in_dim(array, first, size),
-            self.vectors,
-        )
+        vectors = tree_map(lambda array: lax.dynamic_slice_in_dim(array, first, size), self.vectors)
         index = first + jnp.arange(size, dtype=first.dtype)
         present = ((index >= start) & (index < self.count)).astype(dtype)
-        if hasattr(self.X, "read"):
-            X = self.X.read(first, size, self.centre)
+        if isinstance(self.X, jax.Array):
+            values = lax.dynamic_slice_in_dim(self.X, first, size)
+            X = Dense(values.astype(dtype) - self.centre[None])
         else:
-            X = Dense(
-                lax.dynamic_slice_in_dim(self.X, first, size).astype(dtype) - self.centre[None]
-            )
-        return Block(X, y, present if weights is None else present * weights, offset, copies)
+            X = self.X.read(first, size, self.centre)
+        weights = present if vectors.weights is None else present * vectors.weights
+        return Block.of(X, vectors._replace(weights=weights))
 
 
 def _kahan_add(carry: tuple[Any, Any], term: Any) -> tuple[Any, Any]:
@@ -144,7 +157,7 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
-def padded(array: np.ndarray, length: int, run: int, dtype: Any) -> np.ndarray:
+def _padded(array: np.ndarray, length: int, run: int, dtype: Any) -> np.ndarray:
     """`array` at the top of `length` rows, followed by zeros to the end of its last run."""
     result = aligned_empty((length, *array.shape[1:]), dtype)
     result[: len(array)] = array
@@ -155,3 +168,20 @@ def padded(array: np.ndarray, length: int, run: int, dtype: Any) -> np.ndarray:
 def vector_dtype(array: np.ndarray, working: np.dtype) -> np.dtype:
     """Labels and counts stay narrow; every other per-row vector takes the working dtype."""
     return array.dtype if array.dtype.kind == "u" and array.itemsize <= 2 else working
+
+
+def padded_vectors(vectors: PerRow, rows: slice, dtype: np.dtype, length: int, run: int) -> PerRow:
+    return tree_map(lambda v: _padded(v[rows], length, run, vector_dtype(v, dtype)), vectors)
+
+
+def padded_rows(X: np.ndarray, centre: np.ndarray, dtype: np.dtype, length: int, run: int) -> Any:
+    """A copy of some host rows. If it narrows them, it centres them first, or a timestamp would
+    lose all its variation."""
+    if X.dtype.itemsize <= dtype.itemsize:
+        return _padded(X, length, run, X.dtype.newbyteorder("="))
+    return _padded(X - centre, length, run, dtype)
+
+
+def remaining_centre(X: AnyArray, centre: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """What is left for each block to subtract."""
+    return (centre * (X.dtype.itemsize <= dtype.itemsize)).astype(dtype)

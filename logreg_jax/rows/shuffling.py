@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from logreg_jax.core.blocks import AnyArray, Dense, static
 from logreg_jax.rows.base import Rows
-from logreg_jax.rows.piece import aligned_empty, vector_dtype
+from logreg_jax.rows.piece import Dense, aligned_empty, remaining_centre, vector_dtype
+from logreg_jax.runtime.engines import AnyArray, static
 from logreg_jax.runtime.matrices import centred, is_jax, is_sparse
 from logreg_jax.runtime.threads import in_parallel
 
@@ -63,7 +63,7 @@ class Shuffler:
     """Deals the rows numbered `chosen` into batches of `size`, or all rows if it is None."""
 
     def __init__(self, rows: Rows, size: int, chosen: np.ndarray | None) -> None:
-        X = rows.data.X
+        X = rows._X
         self._rows, self._chosen = rows, chosen
         self.n = rows.n if chosen is None else len(chosen)
         self.size = size = min(size, self.n)
@@ -75,9 +75,7 @@ class Shuffler:
         self.per_stack = min(max(STACK_ENTRIES // (self._room + size), 1), self.per_epoch)
         # Centred before it is rounded, or a timestamp would lose all its variation.
         self._narrows = X.dtype.itemsize > rows.dtype.itemsize
-        self.remaining_centre = (0 * rows.centre if self._narrows else rows.centre).astype(
-            rows.dtype
-        )
+        self.remaining_centre = remaining_centre(X, rows.centre, rows.dtype)
 
     def stacks(self, seed: list[int], skip: int) -> Iterator[tuple[Batches, int]]:
         """Each stack after the first `skip`, and how many of its rows count."""
@@ -90,16 +88,16 @@ class Shuffler:
             # The last stack is filled up from the start, so that no batch holds a row twice.
             index = np.r_[dealt, order[: length - len(dealt)]].reshape(-1, self.size)
             vectors = jax.tree.map(
-                lambda v: v[index].astype(vector_dtype(v, rows.dtype)), rows.data[1:4]
+                lambda v: v[index].astype(vector_dtype(v, rows.dtype)), rows.vectors[:3]
             )
             return Batches(self._values(index), *vectors), len(dealt)
 
         # Random rows are slow to fetch, so on the host all cores fetch ahead.
-        fetch = map if is_jax(rows.data.X) else in_parallel
+        fetch = map if is_jax(rows._X) else in_parallel
         return fetch(gather, range(skip * length, self.n, length))
 
     def _values(self, index: np.ndarray) -> AnyArray | Entries:
-        X, centre, dtype = self._rows.data.X, self._rows.centre, self._rows.dtype
+        X, centre, dtype = self._rows._X, self._rows.centre, self._rows.dtype
         if is_sparse(X):
             room = self._room + self.size * int(np.count_nonzero(centre))
             return _entries(centred(X[index.ravel()], centre), self.size, room, dtype)

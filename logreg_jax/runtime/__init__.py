@@ -1,1 +1,1 @@
-"""What any part needs from the host: engines, the machine, threads, processes, files and display."""
+"""What any part needs from the host: engines, the machine, threads, processes and files."""

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
 
-import jax
+from logreg_jax.runtime.engines import start_jax
+
+jax = start_jax()
 
 
 def _before(version: tuple[int, int], **options: Any) -> dict[str, Any]:
@@ -18,8 +20,6 @@ WIDE_VECTORS = _before((0, 13), xla_cpu_prefer_vector_width=512)
 ONE_THREAD = _before((0, 13), xla_disable_hlo_passes="cpu-parallel-task-assigner")
 # For work that is not elementwise: the older code generator takes half the time.
 QUICKLY = _before((0, 11), xla_cpu_use_fusion_emitters=False)
-# For steps on a few parameters, which take microseconds however they are compiled.
-UNOPTIMISED = QUICKLY | _before((0, 13), xla_backend_optimization_level=0)
 
 
 def compiled(

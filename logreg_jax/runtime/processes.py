@@ -22,7 +22,8 @@ class _SharedError(InputError):
 
 def count() -> int:
     """How many processes share the present fit."""
-    return sys.modules["jax"].process_count() if _pooled.get() else 1
+    jax = sys.modules.get("jax")
+    return jax.process_count() if jax and _pooled.get() and jax.distributed.is_initialized() else 1
 
 
 @contextmanager

@@ -1,11 +1,12 @@
 """The worker threads that row sources and file readers share."""
 
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache, cached_property
+from functools import cache
 from itertools import takewhile
 from typing import Any, TypeVar
 
@@ -21,8 +22,16 @@ def _pool(process_id: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(WORKERS, thread_name_prefix="logreg")
 
 
+def _is_worker() -> bool:
+    """A worker that waited for others could wait for ever."""
+    return threading.current_thread().name.startswith("logreg")
+
+
 def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """`map` on all cores, in order. Only a few results wait at a time, which bounds memory."""
+    if _is_worker():
+        yield from map(function, items)
+        return
     pending: deque[Future[R]] = deque()
     for item in items:
         pending.append(_pool(os.getpid()).submit(function, item))
@@ -37,6 +46,8 @@ def in_lanes(function: Callable[[Iterator[int]], R], count: int) -> list[R]:
 
     The calling thread takes a share, since waking one costs as much as a small pass.
     """
+    if _is_worker():
+        return [function(iter(range(count)))]
     stopped = threading.Event()  # by an error or Ctrl-C
     own, *others = (
         takewhile(lambda _: not stopped.is_set(), range(first, count, WORKERS))
@@ -59,6 +70,14 @@ def read_ahead(items: Iterable[T]) -> Iterator[T]:
             yield item
 
 
+@cache
+def _libraries(with_scipy: bool) -> Any:
+    """Found anew once SciPy has loaded a BLAS of its own."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
 class _SerialBlas:
     """While any thread is inside, BLAS uses one core.
 
@@ -68,25 +87,20 @@ class _SerialBlas:
 
     def __init__(self) -> None:
         self._lock, self._users = threading.Lock(), 0
-
-    @cached_property
-    def _controller(self) -> Any:
-        import scipy.linalg  # noqa: F401 (its BLAS must be loaded to be found)
-        from threadpoolctl import ThreadpoolController
-
-        return ThreadpoolController()
+        self._limits: dict[Any, Any] = {}
 
     def __enter__(self) -> None:
         with self._lock:
-            if self._users == 0:
-                self._limits = self._controller.limit(limits=1, user_api="blas")
+            libraries = _libraries("scipy.linalg" in sys.modules)
+            if libraries not in self._limits:
+                self._limits[libraries] = libraries.limit(limits=1, user_api="blas")
             self._users += 1
 
     def __exit__(self, *exception: object) -> None:
         with self._lock:
             self._users -= 1
-            if self._users == 0:
-                self._limits.restore_original_limits()
+            while self._users == 0 and self._limits:
+                self._limits.popitem()[1].restore_original_limits()
 
 
 serial_blas = _SerialBlas()

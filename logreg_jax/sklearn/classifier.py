@@ -12,9 +12,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
+from logreg_jax.core.families import log_probabilities, probabilities
 from logreg_jax.data.labels import label_factor
 from logreg_jax.errors import InputError
-from logreg_jax.model.fitted import log_probabilities, probabilities
 from logreg_jax.runtime.matrices import dense_rows
 from logreg_jax.sklearn.sample import Sample
 from logreg_jax.solvers.state import DEFAULT_TOL

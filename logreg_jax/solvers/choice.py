@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from logreg_jax.errors import InputError, unknown
-from logreg_jax.solvers.first_order import FirstOrder, GradientDescent, Optax
 from logreg_jax.solvers.minibatch.description import MiniBatch
 
 SECOND_ORDER = ("auto", "newton", "lbfgs")
@@ -22,6 +21,8 @@ def resolve(solver: Any) -> Any:
     """One of `SECOND_ORDER`, a `FirstOrder` or a `MiniBatch`."""
     if isinstance(solver, str):
         return by_name(solver)
+    from logreg_jax.solvers.first_order import FirstOrder, GradientDescent, Optax
+
     if isinstance(solver, GradientDescent) and isinstance(solver.step_size, int | float):
         _require_positive(solver.step_size)
     if isinstance(solver, FirstOrder | MiniBatch):
@@ -42,6 +43,8 @@ def by_name(name: str, step_size: float | None = None) -> Any:
             raise InputError(f"The solver {name!r} finds its own steps, so it takes no step_size.")
     if name in SECOND_ORDER:
         return name
+    from logreg_jax.solvers.first_order import GradientDescent, Optax
+
     if name == "gd":
         return GradientDescent(step_size)
     import optax
@@ -76,9 +79,7 @@ def minibatch_by_name(
 
 
 def describe(solver: Any) -> str:
-    if isinstance(solver, Optax):
-        return getattr(solver.optimizer, "__name__", "optax")
-    return solver if isinstance(solver, str) else type(solver).__name__
+    return solver if isinstance(solver, str) else solver.name
 
 
 def _require_positive(step_size: float) -> None:

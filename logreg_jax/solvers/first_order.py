@@ -3,20 +3,24 @@
 Curvature never steers them. It only tells when the optimum has been reached.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from logreg_jax.core.blocks import AnyArray, matmul, static
-from logreg_jax.core.cost import Params
-from logreg_jax.solvers.metrics import Metric
+from logreg_jax.core import sums
+from logreg_jax.core.layout import Params
+from logreg_jax.runtime.engines import AnyArray, matmul, namespace, pytree, start_jax, static
+from logreg_jax.solvers.metrics import Matrix
 from logreg_jax.solvers.objective import Objective
+from logreg_jax.solvers.problem import Problem
 from logreg_jax.solvers.state import State, advanced, is_optimal, outcome
 from logreg_jax.status import Outcome
+
+start_jax()
 
 
 class Iterate(NamedTuple):
@@ -27,24 +31,33 @@ class Iterate(NamedTuple):
 class FirstOrder:
     """The stepping and stopping that all first-order solvers share."""
 
+    is_newton = False
+
+    def ready_for(self, problem: Problem) -> "FirstOrder":
+        return self
+
+    def searches_lines(self, iterate: Iterate) -> bool:
+        """Whether it evaluates the cost itself, as `optax.lbfgs` does."""
+        return False
+
     def init_optimizer(self, params: Params) -> Any:
         return ()
 
     def update(self, iterate: Iterate, gradient: Params, value: AnyArray, cost: Any) -> Iterate:
         raise NotImplementedError
 
-    def init(self, objective: Objective, theta: AnyArray, metric: Metric | None) -> Iterate:
+    def init(self, objective: Objective, theta: AnyArray) -> Iterate:
         params = objective.params(jnp.asarray(theta))
         return Iterate(params, self.init_optimizer(params))
 
-    def tell(self, problem: Any, state: State, value: AnyArray, gradient: AnyArray) -> State:
+    def tell(self, problem: Problem, state: State, value: AnyArray, gradient: AnyArray) -> State:
         objective = problem.objective
         state = _measured(advanced(state, value, gradient))
         new = self.update(
             state.inner,
             objective.cost_gradient(gradient),
             value / objective.total_weight,
-            problem.cost,
+            partial(_cost, problem),
         )
         new = jax.tree.map(
             lambda new, old: jnp.asarray(new, jnp.result_type(old)), new, state.inner
@@ -65,7 +78,7 @@ class FirstOrder:
 
 
 def _measured(state: State) -> State:
-    decrement = matmul(state.gradient, state.metric.solve(state.gradient[None])[0])
+    decrement = matmul(state.gradient, state.metric.solve(state.gradient))
     return state._replace(decrement=decrement)
 
 
@@ -83,7 +96,7 @@ def _conclude(state: State, optimal: AnyArray) -> State:
     return state._replace(status=status, trial=trial)
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True)
 class GradientDescent(FirstOrder):
     """β ← β − γ·∇cost, exactly so and in the user's units, from zero unless `init` is given.
@@ -92,19 +105,27 @@ class GradientDescent(FirstOrder):
     """
 
     step_size: AnyArray | None = None
+    name = "GradientDescent"
+
+    def ready_for(self, problem: Problem) -> "GradientDescent":
+        return self if self.step_size is not None else GradientDescent(_safe_step_size(problem))
 
     def update(self, iterate: Iterate, gradient: Params, value: AnyArray, cost: Any) -> Iterate:
         params = jax.tree.map(lambda b, g: b - self.step_size * g, iterate.params, gradient)
         return Iterate(params, ())
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True)
 class Optax(FirstOrder):
     """An optax optimiser; or a function that makes one from `step_size`, which may be traced."""
 
     optimizer: Any = static()
     step_size: AnyArray | None = None
+
+    @property
+    def name(self) -> str:
+        return getattr(self.optimizer, "__name__", "optax")
 
     def _transformation(self) -> Any:
         import optax
@@ -123,7 +144,6 @@ class Optax(FirstOrder):
         return Iterate(jax.tree.map(jnp.add, params, changes), optimizer_state)
 
     def searches_lines(self, iterate: Iterate) -> bool:
-        """Whether the optimiser evaluates the cost itself, as `optax.lbfgs` does."""
         calls: list[None] = []
 
         def spy(params: Params) -> AnyArray:
@@ -134,12 +154,33 @@ class Optax(FirstOrder):
         return bool(calls)
 
 
-def differentiable(evaluate: Callable[[Params], tuple[AnyArray, Params]]) -> Any:
-    """A cost for optax to differentiate, from a function that gives value and gradient at once."""
+def _cost(problem: Problem, params: Params) -> AnyArray:
+    """The cost in the user's units, for optimisers that search along a line."""
+    objective = problem.objective
 
-    @jax.custom_vjp
-    def cost(params: Params) -> AnyArray:
-        return evaluate(params)[0]
+    def evaluate(params: Params) -> tuple[AnyArray, Params]:
+        with jax.disable_jit(False):
+            theta = objective.theta(params)
+            value, gradient = objective.complete(theta, *problem.loss_and_gradient(theta))
+            return value / objective.total_weight, objective.cost_gradient(gradient)
 
+    cost = jax.custom_vjp(lambda params: evaluate(params)[0])
     cost.defvjp(evaluate, lambda slope, scale: (jax.tree.map(lambda g: scale * g, slope),))
-    return cost
+    return cost(params)
+
+
+def _safe_step_size(problem: Problem) -> AnyArray:
+    """1/L, where L bounds the cost's curvature in the user's units everywhere."""
+    objective, xp = problem.objective, namespace(problem.objective.centre)
+    centre, ridge = xp.pad(objective.centre, (1, 0)), objective.penalty.ridge
+    if problem.form is Matrix:
+        gram = problem.rows.sum(sums.gram)
+        gram = gram + xp.outer(centre, gram[0])
+        largest = xp.linalg.eigvalsh(xp.nan_to_num(gram + xp.outer(gram[:, 0], centre)))[-1]
+    else:  # the trace bounds the largest eigenvalue
+        first, second = problem.rows.sum(sums.moments)
+        largest = xp.sum(second + 2 * centre * first + centre**2 * first[0])
+    stiffest = ridge.max()
+    if objective.regularizer is not None:
+        stiffest += abs(jax.hessian(objective.regularised)(0 * ridge)).sum(1).max()
+    return objective.total_weight / (objective.family.max_curvature * largest + stiffest)

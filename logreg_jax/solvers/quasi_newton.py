@@ -1,17 +1,16 @@
 """Newton's method, L-BFGS, and the default between them: L-BFGS preconditioned by a Hessian that
 is measured again only when that is cheaper than the steps it would save."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from logreg_jax.core.blocks import AnyArray, matmul, static
-from logreg_jax.solvers.metrics import Matrix, Metric
+from logreg_jax.runtime.engines import AnyArray, cond, dot, matmul, namespace, pytree, static
+from logreg_jax.solvers.metrics import Matrix
 from logreg_jax.solvers.objective import Objective
+from logreg_jax.solvers.problem import Problem
 from logreg_jax.solvers.state import State, advanced, is_blind, is_optimal, outcome, threshold
 from logreg_jax.status import Outcome
 
@@ -26,7 +25,7 @@ class Search(NamedTuple):
     gradient_changes: AnyArray
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True)
 class QuasiNewton:
     """With no memory this is damped Newton, which takes the curvature at every step."""
@@ -40,31 +39,34 @@ class QuasiNewton:
     # Above this at the start, inherited curvature is not believed.
     plausible_decrement: AnyArray = np.inf
 
-    def init(self, objective: Objective, theta: AnyArray, metric: Metric) -> Search:
-        pairs = np.zeros((self.memory, len(theta)), theta.dtype)
-        return Search(
-            np.zeros(len(theta), theta.dtype), theta.dtype.type(1), np.int32(0), pairs, pairs
-        )
+    @property
+    def is_newton(self) -> bool:
+        return self.memory == 0
 
-    def tell(self, problem: Any, state: State, value: AnyArray, gradient: AnyArray) -> State:
-        objective, move = problem.objective, state.trial - state.point
-        slope = matmul(_steepest(objective, state.point, state.gradient), move)
+    def init(self, objective: Objective, theta: AnyArray) -> Search:
+        *fits, size = theta.shape
+        pairs = np.zeros((*fits, self.memory, size), theta.dtype)
+        still = np.zeros(theta.shape, theta.dtype)
+        return Search(still, np.ones(fits, theta.dtype), np.zeros(fits, np.int32), pairs, pairs)
+
+    def tell(self, problem: Problem, state: State, value: AnyArray, gradient: AnyArray) -> State:
+        xp, objective, move = namespace(value), problem.objective, state.trial - state.point
+        slope = dot(_steepest(objective, state), move)
         sufficient = value <= state.value + 1e-4 * slope
         # Near the optimum, values differ by rounding alone and the slope must decide
         # (the approximate Wolfe condition of Hager and Zhang).
-        level = value <= state.value + jnp.finfo(value.dtype).eps ** 0.6 * jnp.abs(state.value)
-        flattened = matmul(gradient - state.gradient, move) <= -1.8 * slope
-        finite = jnp.isfinite(value) & jnp.isfinite(gradient).all()
-        return lax.cond(
+        level = value <= state.value + float(np.finfo(value.dtype).eps) ** 0.6 * abs(state.value)
+        flattened = dot(gradient - state.gradient, move) <= -1.8 * slope
+        finite = xp.isfinite(value) & xp.isfinite(gradient).all(axis=-1)
+        return cond(
             finite & (sufficient | (level & flattened)),
             lambda: self._accept(objective, state, value, gradient),
             lambda: self._shrink(objective, state, value, slope),
         )
 
     def recurve(self, objective: Objective, state: State) -> State:
-        if self._relies_on_matrix(state):  # which already holds all that the pairs could teach
-            forgotten = jnp.zeros_like(state.inner.moves)
-            state = state._replace(inner=state.inner._replace(moves=forgotten))
+        if self.memory and self._relies_on_matrix(state):  # which holds all that pairs could teach
+            state = state._replace(inner=state.inner._replace(moves=0 * state.inner.moves))
         return self._conclude(objective, self._aim(objective, state), doubt=1.0)
 
     def _relies_on_matrix(self, state: State) -> bool:
@@ -73,135 +75,128 @@ class QuasiNewton:
     def _accept(
         self, objective: Objective, old: State, value: AnyArray, gradient: AnyArray
     ) -> State:
-        state = advanced(old, value, gradient)
-        if self.memory == 0:
-            return state._replace(wants_curvature=jnp.asarray(True))
+        xp, state = namespace(value), advanced(old, value, gradient)
+        if self.is_newton:
+            return state._replace(wants_curvature=xp.ones_like(old.wants_curvature))
         search = old.inner._replace(
             moves=_push(old.inner.moves, old.trial - old.point),
             gradient_changes=_push(old.inner.gradient_changes, gradient - old.gradient),
         )
         state = self._aim(objective, state._replace(inner=search))
-        rate = jnp.sqrt(state.decrement / old.decrement)
+        rate = xp.sqrt(state.decrement / old.decrement)
         doubt: AnyArray
         if self._relies_on_matrix(state):
             # At this rate, would the remaining steps cost more than fresh curvature?
-            remaining = jnp.log(threshold(state) / state.decrement) / 2 / jnp.log(rate)
+            remaining = xp.log(threshold(state) / state.decrement) / 2 / xp.log(rate)
             slow = (rate >= 0.8) | (remaining > self.refresh_cost + 3)
             stale = slow & (state.age >= self.refresh_cost / 6)
-            refresh = jnp.where(state.steps > 0, stale, state.decrement > self.plausible_decrement)
+            refresh = xp.where(state.steps > 0, stale, state.decrement > self.plausible_decrement)
             refresh |= is_blind(state, gradient)
-            left = jnp.where(state.steps > 1, jnp.clip(1.5 * rate, self.last_step_leaves, 1), 1)
-            doubt = jnp.where(rate < 1, (left / (1 - rate)) ** 2, jnp.inf)
+            left = xp.minimum(xp.maximum(1.5 * rate, self.last_step_leaves), 1)
+            doubt = xp.where(
+                rate < 1, (xp.where(state.steps > 1, left, 1) / (1 - rate)) ** 2, np.inf
+            )
         else:
-            refresh, doubt = state.age > jnp.maximum(2, state.steps * 3 // 4), 1.0
+            refresh, doubt = state.age > xp.maximum(2, state.steps * 3 // 4), 1.0
         if not self.preconditioned:  # confirm with fresh curvature
             refresh |= is_optimal(objective, state, gradient, 1.0)
-            doubt = jnp.inf
-        refresh |= state.age < 0
-        state = self._conclude(objective, state, jnp.where(state.age < 0, jnp.inf, doubt))
+            doubt = np.inf
+        state = self._conclude(objective, state, xp.where(state.age < 0, np.inf, doubt))
         unfinished = state.status == Outcome.RUNNING
-        return state._replace(wants_curvature=refresh & unfinished)
+        return state._replace(wants_curvature=(refresh | (state.age < 0)) & unfinished)
 
     def _shrink(
         self, objective: Objective, state: State, value: AnyArray, slope: AnyArray
     ) -> State:
         """Back off to the minimum of a parabola, and distrust curvature that is cheap to renew."""
-        factor = jnp.clip(jnp.nan_to_num(slope / (2 * (slope + state.value - value))), 0.1, 0.5)
-        rejections = state.inner.rejections + 1
+        xp, rejections = namespace(value), state.inner.rejections + 1
+        factor = xp.clip(xp.nan_to_num(slope / (2 * (slope + state.value - value))), 0.1, 0.5)
         search = state.inner._replace(length=state.inner.length * factor, rejections=rejections)
         status = outcome(
             (state.steps < 0, Outcome.INVALID_INPUT),
             (rejections > MOST_REJECTIONS, Outcome.STALLED),
         )
         running = status == Outcome.RUNNING
-        trial = jnp.where(running, _along(objective, state, search), state.point)
+        trial = xp.where(running[..., None], _along(objective, state, search), state.point)
         refresh = running & (state.age > 0) & (rejections > self.refresh_cost / 8)
         return state._replace(trial=trial, status=status, wants_curvature=refresh, inner=search)
 
     def _aim(self, objective: Objective, state: State) -> State:
         """Choose the direction from `point`, and measure how far the optimum is."""
-        gradient = _steepest(objective, state.point, state.gradient)
-        movable = objective.free
-        if objective.lasso is not None:
-            movable &= (state.point != 0) | (gradient != 0) | (objective.lasso == 0)
+        xp, gradient, metric = namespace(state.value), _steepest(objective, state), state.metric
+        movable, pairs = objective.free, state.inner[-2:]
+        if not objective.penalty.is_smooth:
+            movable = movable & (
+                (state.point != 0) | (gradient != 0) | (objective.penalty.lasso == 0)
+            )
+            pairs = [part * movable[None] for part in pairs]
 
-        def newton(vectors: AnyArray) -> AnyArray:
-            vectors *= movable[None]
-            if isinstance(state.metric, Matrix):
-                return state.metric.solve(vectors) * movable[None]
+        def newton(vector: AnyArray) -> AnyArray:
+            if isinstance(metric, Matrix):
+                return metric.solve(vector)
             # The other forms would mistake a shift of all classes for an ordinary direction.
-            gauge = jax.vmap(objective.gauged)
-            (balanced,) = jax.vjp(gauge, vectors)[1](vectors)
-            return gauge(state.metric.solve(balanced)) * movable[None]
+            return objective.gauged(metric.solve(objective.gauged(vector, True))) * movable
 
-        def scaled(vectors: AnyArray) -> AnyArray:
-            diagonal = state.metric.diagonal
-            return vectors * jnp.where(movable & (diagonal > 0), 1 / diagonal, 0)[None]
+        def scaled(vector: AnyArray) -> AnyArray:
+            return vector * xp.where(movable & (metric.diagonal > 0), 1 / metric.diagonal, 0)
 
-        step = newton(gradient[None])[0]
-        decrement = matmul(gradient, step)
+        step = newton(gradient)
+        decrement = dot(gradient, step)
         if self.memory:
-            pairs = state.inner.moves * movable[None], state.inner.gradient_changes * movable[None]
-            step = _two_loop(gradient, *pairs, newton if self.preconditioned else scaled)
-            decrement = jnp.maximum(decrement, matmul(gradient, step))
+            step = _secant_step(gradient, *pairs, newton if self.preconditioned else scaled)
+            decrement = xp.maximum(decrement, dot(gradient, step))
         # The loss cannot fall by more than its value, however flat a saturated start looks.
-        length = jnp.minimum(1, 4 * (jnp.abs(state.value) + 1) / decrement)
-        search = state.inner._replace(direction=-step, length=length, rejections=jnp.int32(0))
-        return state._replace(
-            decrement=decrement, trial=_along(objective, state, search), inner=search
-        )
+        length = xp.minimum(1, 4 * (abs(state.value) + 1) / decrement)
+        search = Search(-step, length, 0 * state.inner.rejections, *state.inner[-2:])
+        trial = _along(objective, state, search)
+        return state._replace(decrement=decrement, trial=trial, inner=search)
 
     def _conclude(self, objective: Objective, state: State, doubt: AnyArray) -> State:
         """A converged fit also takes its last, tiny step, which needs no evaluation."""
-        gradient = _steepest(objective, state.point, state.gradient)
+        xp = namespace(state.value)
         status = outcome(
-            (is_optimal(objective, state, gradient, doubt), Outcome.CONVERGED),
-            (jnp.isnan(state.decrement) & (state.age == 0), Outcome.STALLED),
+            (is_optimal(objective, state, _steepest(objective, state), doubt), Outcome.CONVERGED),
+            (xp.isnan(state.decrement) & (state.age == 0), Outcome.STALLED),
             ((state.steps >= state.max_steps) & (state.age >= 0), Outcome.MAX_STEPS),
         )
-        moves_on = status <= Outcome.CONVERGED
-        return state._replace(status=status, trial=jnp.where(moves_on, state.trial, state.point))
+        moves_on = (status <= Outcome.CONVERGED)[..., None]
+        return state._replace(status=status, trial=xp.where(moves_on, state.trial, state.point))
 
 
 def _push(stack: AnyArray, newest: AnyArray) -> AnyArray:
-    return jnp.concatenate([newest[None], stack[:-1]])
+    return namespace(newest).concatenate([newest[..., None, :], stack[..., :-1, :]], axis=-2)
 
 
-def _two_loop(gradient: AnyArray, moves: AnyArray, changes: AnyArray, solve: Any) -> AnyArray:
-    """The L-BFGS recursion (Nocedal and Wright, algorithm 7.4). Empty pairs drop out."""
-    curvatures = (moves * changes).sum(axis=1)
-    usable = curvatures > jnp.finfo(gradient.dtype).eps * jnp.abs(moves * changes).sum(axis=1)
-    rho = jnp.where(usable, 1 / curvatures, 0)
+def _secant_step(
+    gradient: AnyArray, moves: AnyArray, changes: AnyArray, solve: Callable[[AnyArray], AnyArray]
+) -> AnyArray:
+    """L-BFGS in the compact form of Byrd, Nocedal and Schnabel (1994). Empty pairs drop out."""
 
-    def peel(q: AnyArray, pair: Any) -> tuple[AnyArray, AnyArray]:
-        move, change, rho = pair
-        alpha = rho * matmul(move, q)
-        return q - alpha * change, alpha
+    def times(matrix: AnyArray, vector: AnyArray) -> AnyArray:
+        return matmul(matrix, vector[..., None])[..., 0]
 
-    def restore(r: AnyArray, pair: Any) -> tuple[AnyArray, None]:
-        move, change, rho, alpha = pair
-        return r + (alpha - rho * matmul(change, r)) * move, None
+    xp, memory, products = namespace(gradient), moves.shape[-2], matmul(moves, changes.mT)
+    curvatures, newest = products.diagonal(0, -2, -1), changes[..., 0, :]
+    rho = xp.where(curvatures > float(np.finfo(gradient.dtype).tiny) ** 0.5, 1 / curvatures, 0)
+    # The inverse of a unit triangle I − N is (I + N)(I + N²)(I + N⁴)…, which needs no solver.
+    power = -rho[..., None] * products * np.tri(memory, k=-1, dtype=bool)
+    inverse = rho[..., None] * np.eye(memory, dtype=bool)
+    for _ in range((memory - 1).bit_length()):
+        inverse, power = inverse + matmul(power, inverse), matmul(power, power)
+    alphas = times(inverse, times(moves, gradient))
+    scale = xp.where(rho[..., 0] > 0, curvatures[..., 0] / dot(newest, solve(newest)), 1)
+    step = scale[..., None] * solve(gradient - times(changes.mT, alphas))
+    return step + times(moves.mT, times(inverse.mT, curvatures * alphas - times(changes, step)))
 
-    q, alphas = lax.scan(peel, gradient, (moves, changes, rho))
-    r, probe = solve(jnp.stack([q, changes[0]]))
-    scale = jnp.where(usable[0], curvatures[0] / matmul(changes[0], probe), 1)
-    return lax.scan(restore, scale * r, (moves, changes, rho, alphas), reverse=True)[0]
 
-
-def _steepest(objective: Objective, theta: AnyArray, gradient: AnyArray) -> AnyArray:
-    """The gradient; under a lasso, the subgradient of least length (as in OWL-QN)."""
-    if objective.lasso is None:
-        return gradient
-    lasso = objective.lasso * objective.free
-    at_zero = gradient - jnp.clip(gradient, -lasso, lasso)
-    return jnp.where(theta == 0, at_zero, gradient + lasso * jnp.sign(theta))
+def _steepest(objective: Objective, state: State) -> AnyArray:
+    return objective.penalty.subgradient(state.point, state.gradient)
 
 
 def _along(objective: Objective, state: State, search: Search) -> AnyArray:
-    """The point on the search line. Under a lasso, a coefficient stops at zero."""
-    trial = state.point + search.length * search.direction
-    if objective.lasso is None:
-        return trial
-    downhill = -_steepest(objective, state.point, state.gradient)
-    side = jnp.where(state.point == 0, downhill, state.point)
-    return jnp.where((objective.lasso > 0) & (trial * side <= 0), 0, trial)
+    trial = state.point + search.length[..., None] * search.direction
+    return objective.penalty.projection(trial, state.point, state.gradient)
+
+
+NEWTON = QuasiNewton(memory=0)
+PLAIN_LBFGS = QuasiNewton(preconditioned=False, refresh_cost=100.0)

@@ -2,12 +2,12 @@
 
 from typing import Any, NamedTuple, Protocol
 
-import jax.numpy as jnp
 import numpy as np
 
-from logreg_jax.core.blocks import AnyArray
+from logreg_jax.runtime.engines import AnyArray, dot, namespace
 from logreg_jax.solvers.metrics import Metric
 from logreg_jax.solvers.objective import Objective
+from logreg_jax.solvers.problem import Problem
 from logreg_jax.status import Outcome
 
 DEFAULT_TOL = 1e-4
@@ -38,10 +38,14 @@ class State(NamedTuple):
 
 
 class Solver(Protocol):
-    def init(self, objective: Objective, theta: AnyArray, metric: Metric) -> Any:
+    @property
+    def is_newton(self) -> bool:
+        """Whether it wants the Hessian with every gradient."""
+
+    def init(self, objective: Objective, theta: AnyArray) -> Any:
         """The `inner` state."""
 
-    def tell(self, problem: Any, state: State, value: AnyArray, gradient: AnyArray) -> State:
+    def tell(self, problem: Problem, state: State, value: AnyArray, gradient: AnyArray) -> State:
         """Take in the objective at `state.trial`."""
 
     def recurve(self, objective: Objective, state: State) -> State:
@@ -50,35 +54,34 @@ class Solver(Protocol):
 
 def initial_state(
     solver: Solver,
-    objective: Objective,
+    problem: Problem,
     theta: AnyArray,
-    metric: Metric,
     tol: AnyArray,
     max_steps: AnyArray,
-    inherited: bool = False,
+    metric: Metric | None = None,
 ) -> State:
-    """`metric` only gives the shapes, unless it is `inherited` from a similar problem."""
-    real = theta.dtype.type
+    """`metric` may be inherited from a similar problem."""
+    fits, real, objective = theta.shape[:-1], theta.dtype, problem.objective
 
-    def scalar(value: AnyArray, dtype: Any) -> AnyArray:
-        return value.astype(dtype) if hasattr(value, "astype") else dtype(value)
+    def each(value: AnyArray, dtype: Any = np.int32) -> AnyArray:
+        return namespace(value).full(fits, value, dtype)[()]
 
     return State(
         point=theta,
-        value=real(np.inf),
+        value=each(np.inf, real),
         gradient=np.zeros(theta.shape, real),
         trial=theta,
-        decrement=real(np.inf),
-        metric=metric,
-        wants_curvature=np.False_,
-        age=np.int32(0 if inherited else -1),
-        refreshes=np.int32(0),
-        steps=np.int32(-1),
-        status=np.int32(Outcome.RUNNING),
-        start_value=real(np.inf),
-        tol=scalar(tol, real),
-        max_steps=scalar(max_steps, np.int32),
-        inner=solver.init(objective, theta, metric),
+        decrement=each(np.inf, real),
+        metric=metric or problem.form.empty(len(theta), objective.family.outputs, real),
+        wants_curvature=each(False, bool),
+        age=each(0 if metric else -1),
+        refreshes=each(0),
+        steps=each(-1),
+        status=each(Outcome.RUNNING),
+        start_value=each(np.inf, real),
+        tol=each(tol, real),
+        max_steps=each(max_steps),
+        inner=solver.init(objective, theta),
     )
 
 
@@ -88,50 +91,44 @@ def advanced(state: State, value: AnyArray, gradient: AnyArray) -> State:
         point=state.trial,
         value=value,
         gradient=gradient,
-        age=jnp.where(state.age < 0, -1, state.age + 1),
+        age=state.age + (state.age >= 0),
         steps=state.steps + 1,
-        start_value=jnp.where(state.steps < 0, value, state.start_value),
+        start_value=namespace(state.steps).where(state.steps < 0, value, state.start_value),
     )
 
 
 def tolerated_decrement(tol: AnyArray, value: AnyArray, start_value: AnyArray) -> AnyArray:
     """tol², made relative where the objective is below one: tiny weights, or a near-perfect fit."""
-    xp = np if isinstance(value, float) else jnp
+    xp = namespace(value)
     return tol**2 * xp.minimum(xp.maximum(abs(value), 1e-10 * xp.minimum(abs(start_value), 1)), 1)
 
 
 def threshold(state: State) -> AnyArray:
     """The decrement under which the optimum counts as reached: `tol`, or what rounding allows."""
-    eps = jnp.finfo(state.point.dtype).eps
-    of_parameters = jnp.sum(state.point**2 * state.metric.diagonal)
-    of_gradient = jnp.abs(state.value) * state.metric.inflation
-    floor = jnp.where(state.tol > 0, 4 * eps**2 * (of_parameters + of_gradient), 0)
-    return jnp.maximum(tolerated_decrement(state.tol, state.value, state.start_value), floor)
+    of_parameters = dot(state.point**2, state.metric.diagonal)
+    of_gradient = abs(state.value) * state.metric.inflation
+    floor = 4 * float(np.finfo(state.point.dtype).eps) ** 2 * (of_parameters + of_gradient)
+    wanted = tolerated_decrement(state.tol, state.value, state.start_value)
+    return namespace(wanted).maximum(wanted, floor * (state.tol > 0))
 
 
 def is_optimal(objective: Objective, state: State, gradient: AnyArray, doubt: AnyArray) -> AnyArray:
     """The stopping rule. `doubt` is how many times too small a stale decrement may be."""
-    if not objective.family.smooth:
-        return jnp.asarray(False)
     limit = threshold(state)
     # float32 cannot resolve the directions that `hidden` guards, so it does not wait for them.
-    hidden = state.metric.hidden(objective, gradient) if state.point.dtype == jnp.float64 else 0
-    return (
-        (state.decrement * doubt <= limit)
-        & (hidden <= limit)
-        & (state.tol > 0)
-        & ~is_blind(state, gradient)
-    )
+    hidden = state.metric.hidden(objective, gradient) if state.point.dtype == np.float64 else 0
+    near = (state.decrement * doubt <= limit) & (hidden <= limit) & (state.tol > 0)
+    return near & ~is_blind(state, gradient) & objective.family.smooth
 
 
 def is_blind(state: State, gradient: AnyArray) -> AnyArray:
     """Whether a parameter has a slope but no curvature, which then says nothing of its distance."""
-    return ((state.metric.diagonal == 0) & (gradient != 0)).any()
+    return ((state.metric.diagonal == 0) & (gradient != 0)).any(axis=-1)
 
 
 def outcome(*cases: tuple[AnyArray, Outcome]) -> AnyArray:
     """The first outcome whose condition holds, or RUNNING."""
-    status = jnp.int32(Outcome.RUNNING)
+    status = np.int32(Outcome.RUNNING)
     for condition, result in reversed(cases):
-        status = jnp.where(condition, jnp.int32(result), status)
+        status = status + (np.int32(result) - status) * condition
     return status

@@ -1,5 +1,6 @@
 """Average marginal effects on the probability, with delta-method standard errors."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -7,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from logreg_jax.core import sums
+from logreg_jax.core.families import probabilities
 from logreg_jax.data.formula.design import Design, Part
 from logreg_jax.data.formula.expressions import Expression, factor_as_numbers
 from logreg_jax.data.table import Column, Factor, Label, Table
 from logreg_jax.errors import unknown
-from logreg_jax.fitting.task import Task, computing
+from logreg_jax.fitting.task import Task
 from logreg_jax.model.coefficients import wald
-from logreg_jax.model.fitted import ON_THE_BOUNDARY, Model, probabilities
+from logreg_jax.model.fitted import ON_THE_BOUNDARY, Model
 from logreg_jax.runtime import processes
 from logreg_jax.runtime.display import Results, number, p_value
 from logreg_jax.runtime.matrices import dense_rows
@@ -75,10 +77,12 @@ def marginal_effects(
     if by not in ("variable", "column"):
         raise unknown("value of by", by, ("variable", "column"))
     discrete = by == "variable" if discrete is None else discrete
-    with computing() as dtype:
+    with processes.together(), ExitStack() as stack:
         processes.require_alone("Marginal effects")
         dataset = reread(model, data, y, keywords, as_fitted=False)
-        average = _Average(model, Task.open(dataset, dtype, model.method.intercept, model.centre))
+        average = _Average(
+            model, stack.enter_context(Task.open(dataset, model.method.intercept, model.centre))
+        )
         design, table = model.recipe.design, dataset.inputs.table
         if by == "column" or design is None or table is None or design.is_plain:
             found = {name: average.of_column(j, discrete) for j, name in enumerate(model.names)}
@@ -105,15 +109,13 @@ class _Average:
         self._shares = (
             np.full(task.rows.n, 1 / task.rows.n) if weights is None else weights / weights.sum()
         )
-        self._z = task.rows.map(sums.logits, task.family, model.theta.astype(task.rows.dtype))
+        self._z = task.rows.map(sums.logits, task.family, model.theta)
         self._lean = None
         if not np.isfinite(self._z).all():
             task.reject_non_finite()
         if model.direction is not None:
             plain = task.rows.replace(offset=None)
-            self._lean = plain.map(
-                sums.logits, task.family, model.direction.astype(task.rows.dtype)
-            )
+            self._lean = plain.map(sums.logits, task.family, model.direction)
         self._unseen = np.zeros(task.rows.n, bool)
         if model.dependences is not None:
             self._unseen = model.dependences.broken_by(self._X, model.centre)

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from logreg_jax.core.families import probabilities
 from logreg_jax.data.dataset import Dataset, row_number
 from logreg_jax.data.new_rows import NewRows
 from logreg_jax.data.table import Label
 from logreg_jax.errors import InputError, unknown
-from logreg_jax.model.fitted import Model, probabilities
+from logreg_jax.model.fitted import Model
 from logreg_jax.runtime.display import Shown, Summary, number, strict
 from logreg_jax.runtime.matrices import reject_non_finite
 from logreg_jax.stats.metrics import Calibration, Curve, Outcomes, brier_score, log_loss, ratio

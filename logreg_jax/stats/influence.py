@@ -6,9 +6,10 @@ import numpy as np
 from scipy.special import entr
 
 from logreg_jax.core import sums
+from logreg_jax.core.families import probabilities
 from logreg_jax.errors import InputError
 from logreg_jax.fitting.covariance import leverage
-from logreg_jax.model.fitted import Model, probabilities
+from logreg_jax.model.fitted import Model
 from logreg_jax.stats.revisiting import require_binary, revisit
 
 
@@ -33,7 +34,7 @@ def influence(model: Model, data: Any, y: Any = None, **keywords: Any) -> Influe
         if estimate.root is None:
             raise InputError("The Hessian is singular to rounding.")
         hat = leverage(estimate.rows, family, estimate.theta, estimate.root, dataset.repeats)
-        z = estimate.rows.map(sums.logits, family, estimate.theta.astype(estimate.rows.dtype))
+        z = estimate.rows.map(sums.logits, family, estimate.theta)
     share, z = dataset.y.astype(float), z.astype(float)
     size = 1.0 if dataset.weights is None else dataset.weights
     size = size if dataset.repeats is None else size / np.maximum(dataset.repeats, 1)

@@ -12,16 +12,14 @@ from scipy.special import chdtrc
 from logreg_jax.data.inputs import Recipe
 from logreg_jax.errors import InputError, listing, unknown
 from logreg_jax.fitting.firth import minimise_firth
-from logreg_jax.fitting.task import Task
 from logreg_jax.fitting.unpenalised import maximum_likelihood
 from logreg_jax.model.coefficients import INTERCEPT, normal_quantile, uncentre
 from logreg_jax.model.fitted import Model
-from logreg_jax.rows import Rows
+from logreg_jax.rows import Rows, uncentred
 from logreg_jax.runtime.display import Results, number, p_value
-from logreg_jax.solvers.metrics import Matrix
 from logreg_jax.solvers.minimise import Settings, minimise
 from logreg_jax.solvers.objective import Objective
-from logreg_jax.solvers.problem import build_compiled
+from logreg_jax.solvers.problem import Problem
 from logreg_jax.stats.revisiting import Revisit, require_binary, require_likelihood, revisit
 from logreg_jax.status import Outcome
 
@@ -139,12 +137,11 @@ def _refit(
         result = maximum_likelihood(rows, objective, start, Settings(), warm=True)
         return _settled(result.status, result.loss)
     else:
-        metric = None
-        if hessian is not None and rows.compiled is None:
-            eps = float(np.finfo(rows.dtype).eps)
-            metric = build_compiled(
-                Matrix, objective, start.astype(rows.dtype), hessian, np.int32(1), eps
-            )
+        metric = (
+            None
+            if hessian is None
+            else Problem(rows, objective).built(start.astype(rows.dtype), hessian)
+        )
         found = minimise(rows, objective, start, Settings(), warm=True, metric=metric)
     return _settled(found.status, found.value)
 
@@ -194,8 +191,8 @@ def _bounds(fit: Revisit, j: int, least: float, quantile: float) -> Bounds:
     task, rows, theta, root = fit.task, estimate.rows, estimate.theta, estimate.root
     hessian: np.ndarray | None = fit.hessian
     if j == 0:  # the user's intercept is a coordinate only without centring
-        task = Task.open(task.dataset, rows.dtype, True, np.zeros(rows.d))
-        rows, hessian = task.rows.replace(offset=rows.data.offset), None
+        task = replace(task, rows=uncentred(task.rows))
+        rows, hessian = task.rows.replace(offset=rows.vectors.offset), None
         theta, root = uncentre(theta, model.centre), uncentre(root.T, model.centre).T
     held = np.arange(len(theta)) == j
     objective = replace(task.objective(), free=~model.is_aliased & ~held & fit.objective.free)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logreg_jax.model.fitted import log_probabilities
+from logreg_jax.core.families import log_probabilities
 
 
 class Outcomes(NamedTuple):

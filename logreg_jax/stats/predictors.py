@@ -7,12 +7,11 @@ import numpy as np
 from scipy.special import chdtrc
 
 from logreg_jax.core import sums
-from logreg_jax.core.blocks import AnyArray, Block, compute_bound
 from logreg_jax.data.table import Factor
 from logreg_jax.fitting.aliasing import inverse_root
 from logreg_jax.fitting.task import Task
 from logreg_jax.fitting.unpenalised import maximum_likelihood
-from logreg_jax.rows import open_rows
+from logreg_jax.rows import with_columns
 from logreg_jax.runtime.display import number, p_value
 from logreg_jax.runtime.matrices import dense_rows
 from logreg_jax.solvers.minimise import Settings
@@ -95,11 +94,6 @@ def numeric_predictors(fit: Revisit) -> Any:
     return ((name, column) for name, column in columns if not isinstance(column, Factor))
 
 
-@compute_bound
-def _cross_products(block: Block) -> AnyArray:
-    return block.X.transpose_dot(block.offset * block.weights[:, None])
-
-
 def linearity(fit: Revisit) -> dict[str, Bend]:
     """For each numeric predictor, the score test for adding a restricted cubic spline of it."""
     estimate, family = fit.estimate, fit.task.family
@@ -109,10 +103,10 @@ def linearity(fit: Revisit) -> dict[str, Bend]:
     curvatures = rows.map(sums.curvatures, family, theta)
     found = {}
     for name, values in numeric_predictors(fit):
-        basis = _spline_bends(values.astype(float), rows.data.weights)
+        basis = _spline_bends(values.astype(float), rows.vectors.weights)
         if basis is None or root is None:
             continue
-        whitened = root @ rows.replace(weights=curvatures, offset=basis.T).sum(_cross_products)
+        whitened = root @ rows.replace(weights=curvatures, offset=basis.T).sum(sums.cross_products)
         own = (basis * curvatures) @ basis.T
         variances, axes = np.linalg.eigh(own - whitened.T @ whitened)
         new = variances > 1e3 * np.finfo(rows.dtype).eps * own.trace()  # not already in the model
@@ -189,13 +183,7 @@ def confounding(fit: Revisit) -> dict[str, Confounding]:
 
 
 def _alone(task: Task, columns: list[int]) -> tuple[np.ndarray, np.ndarray] | None:
-    rows = task.rows
-    narrow = replace(
-        task,
-        rows=open_rows(
-            rows.data._replace(X=rows.data.X[:, columns]), rows.centre[columns], rows.dtype
-        ),
-    )
+    narrow = replace(task, rows=with_columns(task.rows, np.array(columns)))
     result = maximum_likelihood(narrow.rows, narrow.objective(), narrow.null_start(), Settings())
     if result.status != Outcome.CONVERGED or result.root is None or result.aliased.any():
         return None

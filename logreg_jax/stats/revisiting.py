@@ -11,13 +11,16 @@ import numpy as np
 from logreg_jax.core import sums
 from logreg_jax.errors import InputError
 from logreg_jax.fitting.assembly import trial_terms
+from logreg_jax.fitting.estimates import Estimate
 from logreg_jax.fitting.firth import firth
 from logreg_jax.fitting.inspection import inspect
-from logreg_jax.fitting.task import Task, computing
-from logreg_jax.fitting.unpenalised import Estimate, maximum_likelihood
+from logreg_jax.fitting.task import Task
+from logreg_jax.fitting.unpenalised import maximum_likelihood
 from logreg_jax.model.fitted import Model
-from logreg_jax.solvers.minimise import MOST_MATRIX_PARAMETERS, Settings
+from logreg_jax.runtime import processes
+from logreg_jax.solvers.minimise import Settings
 from logreg_jax.solvers.objective import Objective
+from logreg_jax.solvers.planning import MOST_MATRIX_PARAMETERS
 from logreg_jax.stats.rereading import reread
 from logreg_jax.status import Outcome
 
@@ -52,7 +55,7 @@ class Revisit:
     @cached_property
     def hessian(self) -> np.ndarray:
         rows = self.estimate.rows
-        return rows.sum(sums.hessian, self.task.family, self.estimate.theta.astype(rows.dtype))
+        return rows.sum(sums.hessian, self.task.family, self.estimate.theta)
 
     @property
     def terms(self) -> dict[str, range]:
@@ -77,9 +80,12 @@ def revisit(model: Model, data: Any, y: Any, keywords: dict[str, Any]) -> Iterat
         raise InputError(
             f"This needs a Hessian, which is limited to {MOST_MATRIX_PARAMETERS:,} parameters."
         )
-    with computing() as dtype:
-        dataset = reread(model, data, y, keywords, as_fitted=True)
-        task = Task.open(dataset, dtype, model.method.intercept, model.centre)
+    with (
+        processes.together(),
+        Task.open(
+            reread(model, data, y, keywords, as_fitted=True), model.method.intercept, model.centre
+        ) as task,
+    ):
         if not _are_training_rows(model, task):
             raise InputError(
                 f"This needs the {model.n_used:,} rows that the model was fitted to. These "
@@ -95,7 +101,7 @@ def _are_training_rows(model: Model, task: Task) -> bool:
         return False
     if model.status != "converged":
         return True
-    loss = rows.sum(sums.loss_and_gradient, task.family, model.theta.astype(rows.dtype))[0]
+    loss = rows.sum(sums.loss_and_gradient, task.family, model.theta)[0]
     return bool(np.isclose(loss, trial_terms(task.dataset)[0] - model.loglik, 1e-4, 0.1))
 
 

@@ -9,10 +9,8 @@ import numpy as np
 
 from logreg_jax.core import sums
 from logreg_jax.core.families import Family
-from logreg_jax.rows import Rows
-from logreg_jax.rows.opening import with_columns
-from logreg_jax.rows.piece import power_of_two_below
-from logreg_jax.runtime.threads import in_parallel
+from logreg_jax.rows import Rows, with_columns
+from logreg_jax.runtime.machine import power_of_two_below
 from logreg_jax.solvers.lasso.proximal import LassoSolver
 from logreg_jax.solvers.minimise import Minimum, Settings
 from logreg_jax.solvers.objective import Objective
@@ -56,7 +54,11 @@ def lasso_path(
     trail, pending = Trail(theta), list(islice(stages, FITS_PER_SCREEN))
     # A lasso keeps at most about one column for each row.
     width = 2 * min(max(2 * power_of_two_below(rows.n - 1), 256), 1024)
-    if isinstance(rows.data.X, np.ndarray) and rows.d >= 4 * width and rows.n * width <= 1 << 24:
+    if (
+        not (rows.is_sparse or rows.machine.accelerated)
+        and rows.d >= 4 * width
+        and rows.n * width <= 1 << 24
+    ):
         trail, pending = yield from _screened(rows, width, pending, stages, trail, settings)
     yield from _in_turn(rows, chain(pending, stages), trail, settings)
 
@@ -66,11 +68,15 @@ def lasso_fit(
 ) -> Minimum:
     """A cold start on wide data lets in far more columns than can stay, so it goes by a path."""
     if not warm and rows.n_total < rows.d and settings.max_steps is None:
-        slope = rows.sum(sums.loss_and_gradient, objective.family, theta.astype(rows.dtype))[1]
-        penalised = objective.lasso > 0
-        excess = np.nan_to_num((abs(slope[penalised]) / objective.lasso[penalised]).max(initial=1))
+        slope = rows.sum(sums.loss_and_gradient, objective.family, theta)[1]
+        penalised = objective.penalty.lasso > 0
+        excess = np.nan_to_num(
+            (abs(slope[penalised]) / objective.penalty.lasso[penalised]).max(initial=1)
+        )
         factors = STRIDE ** np.arange(int(min(np.log(excess) / np.log(STRIDE), 60)) - 1, 0, -1.0)
-        stages = (Stage(f, replace(objective, lasso=f * objective.lasso)) for f in factors)
+        stages = (
+            Stage(f, objective.with_penalty(lasso=f * objective.penalty.lasso)) for f in factors
+        )
         for found in (
             lasso_path(rows, stages, theta, Settings(tol=0.03)) if len(factors) > 3 else ()
         ):
@@ -101,12 +107,12 @@ def _screened(
     columns in one pass. Returns what is left once a screen gains nothing."""
     settings = replace(settings, tol=settings.tolerance(rows))
     family = pending[0].objective.family
-    slope = rows.sum(sums.loss_and_gradient, family, trail.theta.astype(rows.dtype))[1]
+    slope = rows.sum(sums.loss_and_gradient, family, trail.theta)[1]
     while pending and np.isfinite(slope).all():
         first = pending[0].objective
         if (columns := _likeliest(first, trail.theta, slope, width)) is None:
             break
-        entries, narrow = first.entries(columns), with_columns(rows, columns)
+        entries, narrow = first.layout.entries(columns), with_columns(rows, columns)
         stages = [Stage(strength, objective.only(columns)) for strength, objective in pending]
         found = list(_in_turn(narrow, stages, trail.only(entries), settings))
         thetas = np.zeros((len(found), len(slope)))
@@ -114,7 +120,7 @@ def _screened(
         slopes, accepted = _gradients(rows, narrow, family, thetas[:, entries]), 0
         for (strength, objective), minimum, theta in zip(pending, found, thetas, strict=True):
             slope = slopes[accepted]
-            if np.delete(objective.free & (abs(slope) > objective.lasso), entries).any():
+            if np.delete(objective.free & (abs(slope) > objective.penalty.lasso), entries).any():
                 break
             yield Minimum(theta, minimum.value, minimum.status, minimum.steps)
             trail, accepted = trail.then(theta, strength), accepted + 1
@@ -128,22 +134,19 @@ def _likeliest(
     objective: Objective, theta: np.ndarray, slope: np.ndarray, width: int
 ) -> np.ndarray | None:
     """The columns in use and those nearest to entering; None if the former leave little room."""
-    idle = (theta == 0) & (objective.lasso > 0)
-    urgency = np.divide(abs(slope), objective.lasso, out=np.full(len(theta), np.inf), where=idle)
+    idle = (theta == 0) & (objective.penalty.lasso > 0)
+    urgency = np.divide(
+        abs(slope), objective.penalty.lasso, out=np.full(len(theta), np.inf), where=idle
+    )
     by_column = urgency.reshape(-1, objective.family.outputs)[1:].max(axis=1)
     crowded = np.isinf(by_column).sum() > 0.6 * width
     return None if crowded else np.sort(np.argpartition(-by_column, width)[:width])
 
 
 def _gradients(rows: Rows, narrow: Rows, family: Family, thetas: np.ndarray) -> np.ndarray:
-    """The loss's gradient in every column (m, P), at θs of the `narrow` rows.
-
-    A block of such long rows would overflow the cache, so this goes by blocks of columns.
-    """
-    stack = np.resize(thetas.astype(rows.dtype), (FITS_PER_SCREEN, thetas.shape[1]))
-    residuals = narrow.map(sums.slopes_at_each, family, stack).reshape(rows.n, -1).T.astype(float)
-    starts, X = range(0, rows.d, 512), rows.data.X
-    raw = np.hstack(list(in_parallel(lambda j: residuals @ X[:, j : j + 512], starts)))
-    totals = residuals.sum(axis=1, keepdims=True)
-    by_class = np.hstack([totals, raw - totals * rows.centre]).reshape(len(stack), -1, rows.d + 1)
-    return by_class.swapaxes(1, 2).reshape(len(stack), -1)
+    """The loss's gradient in every column (m, P), at θs of the `narrow` rows."""
+    stack = np.resize(thetas, (FITS_PER_SCREEN, thetas.shape[1]))  # one shape, for JAX
+    each = narrow.replace(copies=np.ones((rows.n, len(stack)), np.uint8))
+    residuals = each.map(sums.slopes, family, stack).reshape(rows.n, -1)
+    table = rows.replace(weights=None, offset=residuals).sum(sums.cross_products)
+    return table.reshape(rows.d + 1, len(stack), -1).swapaxes(0, 1).reshape(len(stack), -1)

@@ -5,12 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from logreg_jax.core import sums
+from logreg_jax.core.layout import History
 from logreg_jax.rows import Rows
 from logreg_jax.runtime.threads import serial_blas
-from logreg_jax.solvers.drivers import snapshot
 from logreg_jax.solvers.lasso.working_set import LARGEST_WORKING_SET, WorkingHessian, working_set
-from logreg_jax.solvers.minimise import Minimum, Settings, minimise, refresh_cost
+from logreg_jax.solvers.minimise import Minimum, Settings, minimise
 from logreg_jax.solvers.objective import Objective
+from logreg_jax.solvers.planning import plan_for
 from logreg_jax.solvers.proof import prove
 from logreg_jax.solvers.state import tolerated_decrement
 from logreg_jax.status import Outcome
@@ -25,12 +26,11 @@ class Point(NamedTuple):
     slope: np.ndarray
 
     def value(self, objective: Objective) -> float:
-        penalty = objective.ridge @ self.theta**2 / 2 + objective.lasso @ abs(self.theta)
-        return self.loss + float(penalty)
+        return self.loss + float(objective.penalty.value(self.theta))
 
     def gradient(self, objective: Objective) -> np.ndarray:
         """Of the smooth part."""
-        return np.where(objective.free, self.slope + objective.ridge * self.theta, 0)
+        return objective.complete(self.theta, self.loss, self.slope)[1]
 
 
 class LassoSolver:
@@ -41,7 +41,7 @@ class LassoSolver:
         self._here = self._evaluate(theta.astype(np.float64))
         self._start_loss, self._eps = self._here.loss, float(np.finfo(rows.dtype).eps)
         self._curvature = WorkingHessian(rows, self._family)
-        self._refresh_cost = refresh_cost(rows, self._family.outputs)
+        self._refresh_cost = plan_for(rows, self._family.outputs).refresh_cost
 
     def solve(
         self, objective: Objective, settings: Settings, guess: np.ndarray | None = None
@@ -60,8 +60,7 @@ class LassoSolver:
             )
 
     def _evaluate(self, theta: np.ndarray) -> Point:
-        point = theta.astype(self._rows.dtype)
-        loss, slope = self._rows.sum(sums.loss_and_gradient, self._family, point)
+        loss, slope = self._rows.sum(sums.loss_and_gradient, self._family, theta)
         return Point(theta, float(loss), slope.astype(np.float64))
 
     def _try(self, objective: Objective, guess: np.ndarray) -> None:
@@ -77,16 +76,19 @@ class LassoSolver:
             self._move_to(there, learn=not refined)
 
     def _iterate(self, objective: Objective, settings: Settings, refresh: bool) -> Minimum:
-        last = np.inf
+        last, history = np.inf, tuple[History, ...]()
         for steps in range(settings.step_limit + 1):
             theta = self._here.theta
             value, gradient = self._here.value(objective), self._here.gradient(objective)
-            _report(objective, settings, steps, theta, value, gradient)
+            settings.observe(steps, value / objective.total_weight)
+            if settings.history:
+                history += (objective.snapshot(theta, value, gradient),)
+            so_far = Minimum(theta, value, Outcome.MAX_STEPS, steps, history)
             wanted, complete = working_set(objective, theta, gradient)
             if len(wanted) > LARGEST_WORKING_SET:
                 found = minimise(self._rows, objective, theta, settings, warm=True)
                 self._here = self._evaluate(found.theta.astype(np.float64))
-                return found._replace(steps=found.steps + steps)
+                return found.after(so_far)
             if fresh := refresh or not self._curvature.covers(wanted):
                 self._curvature.measure(wanted, theta)
             target, decrement = self._curvature.step(objective, theta, gradient)
@@ -94,19 +96,21 @@ class LassoSolver:
             rate = 0.0 if fresh else np.sqrt(decrement / last)
             if complete and rate < 1 and decrement <= limit * (1 - rate) ** 2:
                 value -= decrement / 2
-                used, index = objective.ridge.astype(float), self._curvature.index
+                used, index = objective.penalty.ridge.astype(float), self._curvature.index
                 used[index] += self._curvature.matrix.diagonal()
                 # A zero that its penalty holds in place needs no curvature.
                 used[~np.isin(np.arange(len(used)), wanted, kind="table")] = np.nan
-                return Minimum(target, value, Outcome.CONVERGED, steps, None, target - theta, used)
+                return Minimum(
+                    target, value, Outcome.CONVERGED, steps, history, None, target - theta, used
+                )
             if steps == settings.step_limit:
                 break
             length = self._search(objective, target)
             if length == 0:
-                return Minimum(theta, value, Outcome.STALLED, steps)
+                return so_far._replace(status=Outcome.STALLED)
             refresh = length < 1 or self._is_slow(rate, decrement / limit)
             last = max(decrement, 1e-300)
-        return Minimum(theta, value, Outcome.MAX_STEPS, steps)
+        return so_far
 
     def _threshold(self, settings: Settings, value: float) -> float:
         """The decrement that counts as converged: `tol`, or what rounding allows."""
@@ -120,7 +124,7 @@ class LassoSolver:
         here = self._here
         theta, value = here.theta, here.value(objective)
         descent = here.gradient(objective) @ (target - theta)
-        descent += objective.lasso @ (abs(target) - abs(theta))
+        descent += objective.penalty.lasso @ (abs(target) - abs(theta))
         for length in 0.5 ** np.arange(60):
             trial = self._evaluate(target if length == 1 else theta + length * (target - theta))
             if trial.value(objective) <= value * (1 + self._eps**0.75) + 1e-4 * length * descent:
@@ -138,18 +142,3 @@ class LassoSolver:
         if learn:
             self._curvature.learn(there.theta - self._here.theta, there.slope - self._here.slope)
         self._here = there
-
-
-def _report(
-    objective: Objective,
-    settings: Settings,
-    steps: int,
-    theta: np.ndarray,
-    value: float,
-    gradient: np.ndarray,
-) -> None:
-    settings.observe(steps, value / objective.total_weight)
-    if settings.history is not None:
-        lasso = np.asarray(objective.lasso) * objective.free
-        pull = np.where(theta == 0, -np.clip(gradient, -lasso, lasso), lasso * np.sign(theta))
-        settings.history.append(snapshot(objective, theta, value, gradient + pull))

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, softmax
 
 from logreg_jax.core import sums
 from logreg_jax.core.families import Family
@@ -24,7 +23,7 @@ def working_set(
     objective: Objective, theta: np.ndarray, gradient: np.ndarray
 ) -> tuple[np.ndarray, bool]:
     """The non-zeros and the zeros that most want to move; and whether those are all that do."""
-    lasso = objective.lasso
+    lasso = objective.penalty.lasso
     active = (theta != 0) | (objective.free & (lasso == 0))
     violators = np.flatnonzero(~active & (abs(gradient) > lasso))
     room = max(min(int(active.sum()), LARGEST_WORKING_SET - int(active.sum())), 64)
@@ -54,7 +53,7 @@ class WorkingHessian:
     def refine(self, objective: Objective, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
         """`theta` after one step on `index`, reading no other column. The Hessian is taken in
         float32, and kept only if that resolves it."""
-        gradient = objective.ridge * theta
+        gradient = objective.penalty.ridge * theta
         with np.errstate(all="ignore"):
             slope, matrix = self._subset(index, theta, np.float32)
             gradient[index] += slope
@@ -71,7 +70,7 @@ class WorkingHessian:
         """Where the proximal Newton step from `theta` ends, and its decrement."""
         index, target = self.index, theta.copy()
         if self._posed is None or self._posed[0] is not objective:
-            terms = (part[index] for part in (objective.ridge, objective.lasso, objective.free))
+            terms = *objective.penalty.only(index), objective.free[index]
             self._posed = objective, Quadratic(self.matrix, *terms)
         target[index], decrement = self._posed[1].minimise(theta[index], gradient[index])
         return target, decrement
@@ -100,23 +99,23 @@ class WorkingHessian:
 
     def _subset(self, index: np.ndarray, theta: np.ndarray, dtype: Any) -> list[np.ndarray]:
         """The gradient and Hessian on `index`, with the Hessian's products in `dtype`."""
-        outputs, (_, y, weights, offset, _) = self._family.outputs, self._rows.data
+        family, (y, weights, offset, _) = self._family, self._rows.vectors
+        outputs = family.outputs
         position, label = np.divmod(index, outputs)
         by_class = theta[index, None] * (label[:, None] == np.arange(outputs))
 
         def derivatives(part: slice, values: Any) -> tuple[np.ndarray, np.ndarray]:
             A, w = _with_ones(values, position == 0), 1 if weights is None else weights[part, None]
-            z = A @ by_class
-            z += 0 if offset is None else offset[part].reshape(z.shape)
-            if outputs == 1:
-                p, observed = expit(z), y[part, None]
-                hessian = _gram(A, np.sqrt(w * p * expit(-z)), dtype)
-            else:
-                p, observed = softmax(z, axis=1), y[part]
-                observed = observed if y.ndim == 2 else observed[:, None] == np.arange(outputs)
-                hessian = _gram(A, np.sqrt(w * p)[:, label], dtype) * (label == label[:, None])
-                hessian -= _gram(A, (np.sqrt(w) * p)[:, label], dtype)
-            return (A.T @ (w * (p - observed)))[np.arange(len(index)), label], hessian
+            z = (A @ by_class).reshape(-1, *family.layout.shape)
+            terms = family.terms(z if offset is None else z + offset[part], y[part])
+            own, shared = family.curvature_parts(terms)
+            by_entry = label if outputs > 1 else [0]
+            hessian = _gram(A, np.sqrt(w * own)[:, by_entry], dtype)
+            if shared is not None:
+                hessian *= label == label[:, None]
+                hessian -= _gram(A, (np.sqrt(w) * shared)[:, label], dtype)
+            slopes = w * terms.slope.reshape(-1, outputs)
+            return (A.T @ slopes)[np.arange(len(index)), label], hessian
 
         local = add_up(self._rows.over_chunks(derivatives, np.maximum(position - 1, 0)))
         return list(map(processes.total, local))

@@ -9,14 +9,14 @@ import jax
 import numpy as np
 
 from logreg_jax.core import sums
+from logreg_jax.core.layout import History
 from logreg_jax.rows import Rows
 from logreg_jax.rows.shuffling import Shuffler
 from logreg_jax.runtime import processes
-from logreg_jax.runtime.compiling import compiled
-from logreg_jax.solvers.drivers import snapshot
 from logreg_jax.solvers.first_order import GradientDescent, Iterate, Optax
 from logreg_jax.solvers.minibatch.checkpoint import Checkpoint, version_of
-from logreg_jax.solvers.minibatch.description import MiniBatch, train_on
+from logreg_jax.solvers.minibatch.description import MiniBatch
+from logreg_jax.solvers.minibatch.steps import train_on
 from logreg_jax.solvers.minimise import Minimum, Settings, minimise
 from logreg_jax.solvers.objective import Objective
 from logreg_jax.status import Outcome
@@ -24,8 +24,6 @@ from logreg_jax.status import Outcome
 # A column this many spreads from zero, such as a timestamp, is trained about its centre: in the
 # user's units no step size would suit it, and float32 could not hold the intercept.
 FAR_FROM_ZERO = 1000
-
-_complete, _theta = compiled(Objective.complete), compiled(Objective.theta)
 
 
 class Progress(NamedTuple):
@@ -43,8 +41,9 @@ class Training:
     def __init__(self, rows: Rows, objective: Objective, settings: Settings) -> None:
         processes.require_alone("Mini-batch training")
         self.rows, self.objective, self.settings = rows, objective, settings
+        self.history: list[History] = []
         self.plan: MiniBatch = settings.solver
-        weights, path = rows.data.weights, self.plan.checkpoint
+        weights, path = rows.vectors.weights, self.plan.checkpoint
         # A run saved in format 1 ends as it began: over all rows, with no column shifted.
         as_given = path is not None and version_of(Path(path)) == 1
         chosen = None if as_given or weights is None else np.flatnonzero(weights)
@@ -63,7 +62,7 @@ class Training:
         start_value, start_gradient = self._evaluate(start)
         if not np.isfinite(start_value):
             return Minimum(start, np.nan, Outcome.INVALID_INPUT, 0)
-        now = Progress(self.solver.init(self.stepped, start, None), 0, 0, start, np.inf, 0)
+        now = Progress(self.solver.init(self.stepped, start), 0, 0, start, np.inf, 0)
         checkpoint = self._checkpoint(now.iterate, start_value, start_gradient)
         now = checkpoint.resume(now) if checkpoint else now
         theta, steps, stopped = self._record(now), self._steps(now), False
@@ -82,7 +81,7 @@ class Training:
             status = Outcome.DIVERGED
         else:
             status = Outcome.EARLY_STOPPED if stopped else self._status_at(theta, gradient)
-        return Minimum(theta, float(value), status, steps)
+        return Minimum(theta, float(value), status, steps, tuple(self.history))
 
     def _steps(self, now: Progress) -> int:
         shuffler = self.shuffler
@@ -114,14 +113,13 @@ class Training:
 
     def _evaluate(self, theta: np.ndarray) -> Any:
         total = self.rows.sum(sums.loss_and_gradient, self.objective.family, theta)
-        return jax.device_get(_complete(self.objective, theta, *total))
+        return self.objective.complete(theta, *total)
 
     def _record(self, now: Progress) -> np.ndarray:
         """The present θ, which also goes into the history."""
-        theta = np.asarray(_theta(self.stepped, now.iterate.params))
-        if self.settings.history is not None:
-            entry = snapshot(self.objective, theta, *self._evaluate(theta))
-            self.settings.history.append(jax.device_get(entry))
+        theta = self.stepped.theta(jax.device_get(now.iterate.params))
+        if self.settings.history:
+            self.history.append(self.objective.snapshot(theta, *self._evaluate(theta)))
         return theta
 
     def _status_at(self, theta: np.ndarray, gradient: np.ndarray) -> Outcome:
@@ -136,7 +134,7 @@ class Training:
         if self.plan.checkpoint is None:
             return None
         identity = np.array([self.rows.n, self.shuffler.size, self.plan.seed, self.scheduled_steps])
-        marks = np.r_[value, self.objective.ridge, gradient, _probe(self.solver, first)]
+        marks = np.r_[value, self.objective.penalty.ridge, gradient, _probe(self.solver, first)]
         return Checkpoint(Path(self.plan.checkpoint), identity, marks)
 
 

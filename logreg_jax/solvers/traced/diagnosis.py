@@ -8,17 +8,18 @@ import numpy as np
 from jax import Array
 
 from logreg_jax.core import sums
-from logreg_jax.core.blocks import Block, matmul
+from logreg_jax.core.blocks import Block
 from logreg_jax.core.families import Binary
+from logreg_jax.core.layout import History
 from logreg_jax.core.losses import squared_loss
-from logreg_jax.model.records import History
-from logreg_jax.solvers import drivers
+from logreg_jax.runtime.engines import matmul
 from logreg_jax.solvers.metrics import Matrix, Metric
 from logreg_jax.solvers.objective import Objective
 from logreg_jax.solvers.problem import Problem
 from logreg_jax.solvers.proof import MOST_TIGHTENINGS, TIGHTENING, drift, survives
 from logreg_jax.solvers.state import Solver, State, outcome
 from logreg_jax.solvers.traced.implicit import movable_part, newton_step
+from logreg_jax.solvers.traced.loop import loop
 from logreg_jax.status import Outcome
 
 Carry = tuple[State, History | None, Array]
@@ -31,7 +32,7 @@ def run_to_verdict(
 
     def attempt(carry: Carry) -> Carry:
         state, history, tightenings = carry
-        state, history = drivers.loop(solver, problem, state, history, np.iinfo(np.int32).max)
+        state, history = loop(solver, problem, state, history, np.iinfo(np.int32).max)
         status = _verdict(problem, state, is_likelihood)
         again = (status == Outcome.POSSIBLY_SEPARATED) & (state.status == Outcome.CONVERGED)
         status = jnp.where(again & (tightenings < MOST_TIGHTENINGS), Outcome.RUNNING.value, status)
@@ -48,7 +49,7 @@ def _verdict(problem: Problem, state: State, is_likelihood: bool) -> Array:
         return jnp.where(status == Outcome.STALLED, Outcome.MAX_STEPS.value, status)
     # A solver takes a matrix afresh before it stops, but may stop by an old diagonal.
     fresh = state.metric if problem.form is Matrix else problem.metric(state.point, 0)
-    step = -fresh.solve(state.gradient[None])[0]
+    step = -fresh.solve(state.gradient)
     proved = jnp.asarray(True)  # of the squared loss, whose curvature is the same everywhere
     if objective.family != Binary(squared_loss):
         proved = survives(problem.rows, objective, state.point, step)
@@ -89,7 +90,7 @@ def _row_sizes(block: Block) -> Array:
 def _diagnose(problem: Problem, theta: Array, last_step: Array, is_likelihood: bool) -> Array:
     """Whether the unpenalised parameters have a unique finite optimum; RUNNING if they do."""
     block, family = problem.rows, problem.objective.family
-    bare = problem.objective.free & (problem.objective.ridge == 0)
+    bare = problem.objective.free & (problem.objective.penalty.ridge == 0)
     problem = replace(problem, objective=replace(problem.objective, free=bare))
     plain = replace(problem, rows=block._replace(offset=None)).metric(0 * theta, 0)
     aliased = ~_is_regular(plain, bare)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.tree_util import Partial
 
-from logreg_jax.core.blocks import AnyArray, matmul
+from logreg_jax.runtime.engines import AnyArray, matmul
 from logreg_jax.solvers.metrics import Matrix, Metric
 from logreg_jax.solvers.objective import Objective
 from logreg_jax.solvers.problem import Problem
@@ -25,7 +25,7 @@ def gradient_at(problem: Problem, theta: AnyArray) -> AnyArray:
 def movable_part(objective: Objective, vector: AnyArray) -> AnyArray:
     """The part of `vector` along which the optimum can move. That leaves out a shift of all
     classes together, which only a ridge resists, and so weakly that rounding could swamp it."""
-    balanced = jnp.where(objective.ridge > 0, objective.gauged(vector), vector)
+    balanced = jnp.where(objective.penalty.ridge > 0, objective.gauged(vector), vector)
     return jnp.where(objective.free, balanced, 0)
 
 
@@ -63,7 +63,7 @@ def _solve_hessian(
     movable, times_hessian = partial(movable_part, objective), jax.linearize(gradient, theta)[1]
 
     def inverse(vector: AnyArray) -> AnyArray:
-        return movable(metric.solve(movable(vector)[None])[0])
+        return movable(metric.solve(movable(vector)))
 
     return jax.lax.custom_linear_solve(
         lambda vector: movable(times_hessian(movable(vector))),
@@ -76,7 +76,7 @@ def _solve_hessian(
 def newton_step(problem: Problem, theta: AnyArray, metric: Metric) -> AnyArray:
     gradient = partial(gradient_at, problem)
     if isinstance(metric, Matrix):
-        return -metric.solve(gradient(theta)[None])[0]
+        return -metric.solve(gradient(theta))
     return -_solve_hessian(gradient, theta, problem.objective, metric, gradient(theta))
 
 

@@ -11,30 +11,32 @@ from jax import Array
 from jax.sharding import NamedSharding, PartitionSpec
 from jax.tree_util import Partial
 
-from logreg_jax.core.blocks import AnyArray, Block, Dense
-from logreg_jax.core.cost import Params, is_label
+from logreg_jax.core.blocks import Block
+from logreg_jax.core.cost import is_label
 from logreg_jax.core.families import Binary, Family, Multinomial
-from logreg_jax.core.link import as_float
-from logreg_jax.core.losses import hinge_loss, logistic_loss, squared_loss
+from logreg_jax.core.layout import History, Params
+from logreg_jax.core.losses import as_float, hinge_loss, logistic_loss, squared_loss
+from logreg_jax.core.penalties import Penalty
 from logreg_jax.errors import InputError, unknown
-from logreg_jax.model.records import History
+from logreg_jax.rows.piece import Dense
 from logreg_jax.runtime.compiling import compiled
+from logreg_jax.runtime.engines import AnyArray
 from logreg_jax.runtime.matrices import as_matrix, is_jax, is_sparse
-from logreg_jax.solvers import drivers
 from logreg_jax.solvers.choice import resolve
-from logreg_jax.solvers.first_order import FirstOrder, GradientDescent
+from logreg_jax.solvers.first_order import FirstOrder
 from logreg_jax.solvers.metrics import Diagonal, Matrix, Metric
 from logreg_jax.solvers.minibatch.description import MiniBatch
-from logreg_jax.solvers.minimise import NEWTON, PLAIN_LBFGS, Settings
+from logreg_jax.solvers.minimise import Settings
 from logreg_jax.solvers.objective import Objective
 from logreg_jax.solvers.problem import Problem
-from logreg_jax.solvers.quasi_newton import QuasiNewton
+from logreg_jax.solvers.quasi_newton import NEWTON, PLAIN_LBFGS, QuasiNewton
 from logreg_jax.solvers.state import DEFAULT_TOL, initial_state, outcome
 from logreg_jax.solvers.traced.diagnosis import run_to_verdict
 from logreg_jax.solvers.traced.implicit import (
     with_implicit_derivatives,
     without_closure,
 )
+from logreg_jax.solvers.traced.loop import empty_history
 from logreg_jax.solvers.traced.unrolled import take_steps
 from logreg_jax.status import EXPLANATIONS, Outcome
 
@@ -124,7 +126,8 @@ def solve(
     init = None if init is None else Params(*map(_numbers, init))
     _check_shapes(X, classes, y=y, weights=weights, offset=offset, l2=l2, init=init)
     row_loss = LOSSES[loss] if isinstance(loss, str) else loss
-    family = Binary(row_loss) if classes is None else Multinomial(classes)
+    own = None if row_loss is logistic_loss else row_loss
+    family = Binary(own, smooth=own is not hinge_loss) if classes is None else Multinomial(classes)
     steps = settings.step_limit if family.smooth or max_steps is not None else 500
     name = settings.solver if isinstance(settings.solver, str) else ""
     traced = any(isinstance(value, jax.core.Tracer) for value in (tol, steps))
@@ -197,7 +200,7 @@ class _Plan(NamedTuple):
 
     @property
     def is_likelihood(self) -> bool:
-        return getattr(self.family, "row_loss", logistic_loss) is logistic_loss
+        return self.family.own is None
 
 
 def _pose(plan: _Plan, arrays: _Arrays, centre: Array) -> Problem:
@@ -210,7 +213,7 @@ def _pose(plan: _Plan, arrays: _Arrays, centre: Array) -> Problem:
         # The first class is the reference wherever no penalty places the classes.
         free &= (index % k > 0) | (ridge > 0) | ((index >= k) & (plan.regularizer is not None))
     regularizer = plan.regularizer and Partial(plan.regularizer)
-    objective = Objective(plan.family, centre, weights.sum(), free, ridge, None, regularizer)
+    objective = Objective(plan.family, centre, weights.sum(), free, Penalty(ridge), regularizer)
     block = Block(Dense(X - centre[None]), y, weights, offset)
     return Problem(block, objective, Matrix if len(ridge) <= MOST_FOR_MATRIX else Diagonal)
 
@@ -248,7 +251,7 @@ def _after_steps(
     plan: _Plan, arrays: _Arrays, solver: FirstOrder, init: Params | None, count: int
 ) -> Solution:
     problem = _pose(plan, arrays, jnp.zeros_like(arrays.X[0]))
-    zero = problem.objective.params(jnp.zeros_like(problem.objective.ridge))
+    zero = problem.objective.params(jnp.zeros_like(problem.objective.penalty.ridge))
     start = zero if init is None else jax.tree.map(jnp.add, zero, init)
     params, code, steps, history = take_steps(_choose(plan, problem, solver), problem, start, count)
     code = jnp.where(_is_valid(plan, arrays), code, jnp.int32(Outcome.INVALID_INPUT))
@@ -290,33 +293,24 @@ def _search(
     max_steps: Any,
 ) -> tuple[Array, Metric, Array, Array, History | None]:
     problem = _pose(plan, arrays, centre)
-    objective, size = problem.objective, len(problem.objective.ridge)
+    objective, size = problem.objective, len(problem.objective.penalty.ridge)
     solver = _choose(plan, problem, solver)
     theta = jnp.zeros(size, centre.dtype)
     if init is not None:
         init = init._replace(intercept=init.intercept * plan.intercept)
         theta = objective.gauged(objective.theta(init))
-    metric = problem.form.empty(size, plan.family.outputs, theta.dtype)
-    state = initial_state(
-        solver, objective, theta, metric, jnp.asarray(tol), jnp.asarray(max_steps)
-    )
+    state = initial_state(solver, problem, theta, jnp.asarray(tol), jnp.asarray(max_steps))
     valid = _is_valid(plan, arrays)
     state = state._replace(status=outcome((~valid, Outcome.INVALID_INPUT)))
-    history = (
-        drivers.empty_history(objective, state, plan.history_length)
-        if plan.history_length
-        else None
-    )
+    history = empty_history(objective, state, plan.history_length) if plan.history_length else None
     state, history = run_to_verdict(solver, problem, state, history, plan.is_likelihood)
     theta = jnp.where(state.status == Outcome.INVALID_INPUT, jnp.nan, state.trial)
     return theta, state.metric, state.status, jnp.maximum(state.steps, 0), history
 
 
 def _choose(plan: _Plan, problem: Problem, given: Any) -> Any:
-    if isinstance(given, GradientDescent) and given.step_size is None:
-        return GradientDescent(problem.safe_step_size())
     if isinstance(given, FirstOrder):
-        return given
+        return given.ready_for(problem)
     if plan.solver_name == "lbfgs":
         return PLAIN_LBFGS
     return (

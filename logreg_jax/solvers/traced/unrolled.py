@@ -5,8 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from logreg_jax.core import sums
-from logreg_jax.core.cost import Params
-from logreg_jax.model.records import History
+from logreg_jax.core.layout import History, Params
 from logreg_jax.solvers.first_order import FirstOrder, Iterate
 from logreg_jax.solvers.problem import Problem
 from logreg_jax.solvers.state import outcome
@@ -24,7 +23,8 @@ def take_steps(
 
     def cost(params: Params) -> Array:
         theta = masked(params)
-        total = sums.loss(problem.rows, objective.family, theta) + objective.penalty(theta)
+        total = sums.loss(problem.rows, objective.family, theta)
+        total += objective.penalty.value(theta) + objective.regularised(theta)
         return total / objective.total_weight
 
     def evaluate(params: Params) -> tuple[Params, History]:
