@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import logreg_jax as lr
+from logreg_jax.data.dataset import read_dataset
 from logreg_jax.data.files import csv_file
-from logreg_jax.data.inputs import gather
 from tests.support import close, simulate
 
 X, Y = simulate(120, 1)
@@ -250,7 +250,7 @@ def test_pandas_pitfalls():
 
 def read(path, content, formula="y ~ Größe cm + group"):
     path.write_text(content, encoding="utf-8")
-    return gather(path, formula, {})
+    return read_dataset(path, formula)
 
 
 @pytest.mark.parametrize("marks", [",.", ".,", "'.", " ,", "\u202f,"])
@@ -259,9 +259,9 @@ def test_thousands_that_can_be_read_only_one_way(marks, delimiter, tmp_path):
     amounts = [65332.79, 1234, -1234567.5, 12.25] * 30
     written = [f"{v:,}".translate(str.maketrans(",.", marks)) for v in amounts]
     content = TABLE.assign(amount=written)[["amount", "y"]].to_csv(sep=delimiter, index=False)
-    inputs = read(tmp_path / "data.csv", content, "y")
-    assert inputs.X[:, 0].tolist() == amounts
-    assert (inputs.recipe.thousands == ".") == (marks == ".,")
+    dataset = read(tmp_path / "data.csv", content, "y")
+    assert dataset.X[:, 0].tolist() == amounts
+    assert (dataset.recipe.thousands == ".") == (marks == ".,")
 
 
 def test_a_level_with_stray_punctuation_is_noted(tmp_path):
@@ -270,9 +270,9 @@ def test_a_level_with_stray_punctuation_is_noted(tmp_path):
 
 
 def test_statas_missing_values(tmp_path):
-    inputs = read(tmp_path / "data.csv", CLEAN + "5,.a,no\n.b,west,no\n")
-    close(inputs.X, gather(TABLE, "y", {}).X)
-    assert inputs.table.notes == ["group: '.a' was taken as missing."]
+    dataset = read(tmp_path / "data.csv", CLEAN + "5,.a,no\n.b,west,no\n")
+    close(dataset.X, read_dataset(TABLE, "y").X)
+    assert dataset.table.notes == ["group: '.a' was taken as missing."]
     suffixes = CLEAN.replace("north", ".c").replace("south", ".cpp")
     assert read(tmp_path / "data.csv", suffixes).table.n == 120
 
@@ -280,15 +280,15 @@ def test_statas_missing_values(tmp_path):
 def test_qualtrics_rows_under_the_header(tmp_path):
     ids = ",".join(f'"{{""ImportId"":""QID{n}""}}"' for n in range(3))
     content = with_line(2, f'"How tall\nare you?",Where?,Again?\n{ids}')
-    close(read(tmp_path / "data.csv", content).X, gather(TABLE, "y", {}).X)
+    close(read(tmp_path / "data.csv", content).X, read_dataset(TABLE, "y").X)
 
 
 def test_leading_zeros_mark_codes_in_any_batch(tmp_path, monkeypatch):
     monkeypatch.setattr(csv_file, "BLOCK_BYTES", 1)
     content = "zip,y\n" + "10001,0\n" * 3000 + "00501,1\n02134,0\n"
-    inputs = read(tmp_path / "data.csv", content, "y")
-    assert inputs.recipe.design.names == ("zip[T.02134]", "zip[T.10001]")
-    assert "leading zeros" in inputs.table.notes[0]
+    dataset = read(tmp_path / "data.csv", content, "y")
+    assert dataset.design.names == ("zip[T.02134]", "zip[T.10001]")
+    assert "leading zeros" in dataset.table.notes[0]
     assert read(tmp_path / "data.csv", content, "y ~ I(zip)").X[-2:, 0].tolist() == [501, 2134]
     assert read(tmp_path / "data.csv", content + "0.5,1\n", "y").X.shape[1] == 1
 
@@ -301,7 +301,7 @@ def test_a_cell_may_be_longer_than_a_block(row, cell, tmp_path, monkeypatch):
     table.loc[row, "note"] = cell
     close(
         read(tmp_path / "data.csv", table.to_csv(index=False)).X,
-        gather(table, "y ~ . - note", {}).X,
+        read_dataset(table, "y ~ . - note").X,
     )
 
 

@@ -8,9 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import logreg_jax as lr
+from logreg_jax.data.dataset import read_dataset
 from logreg_jax.data.formula.design import Part
 from logreg_jax.data.formula.parsing import parse_formula
-from logreg_jax.data.inputs import Recipe, gather
+from logreg_jax.data.inputs import Recipe
 from logreg_jax.data.new_rows import new_rows
 from logreg_jax.data.table import Header
 from logreg_jax.runtime.schema import build
@@ -31,8 +32,8 @@ TABLE = pd.DataFrame(
 
 
 def design(formula, table=TABLE):
-    inputs = gather(table, formula, {})
-    return pd.DataFrame(inputs.X, columns=inputs.recipe.design.names)
+    dataset = read_dataset(table, formula)
+    return pd.DataFrame(dataset.X, columns=dataset.design.names)
 
 
 @pytest.mark.parametrize(
@@ -125,7 +126,7 @@ def test_refusals(terms, message):
 )
 def test_any_text_gives_a_finite_design_or_a_clear_error(pieces):
     with contextlib.suppress(lr.InputError):
-        X = gather(TABLE, "y ~ " + "".join(pieces), {}).X
+        X = read_dataset(TABLE, "y ~ " + "".join(pieces)).X
         assert X.shape[0] == 60
         assert np.isfinite(X.sum())
 

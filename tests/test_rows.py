@@ -17,6 +17,7 @@ from logreg_jax.data.files import csv_file, reading
 from logreg_jax.fitting.task import computing
 from logreg_jax.rows import Data, open_rows
 from logreg_jax.runtime import spool
+from logreg_jax.runtime.matrices import as_matrix
 from tests.support import T_X, T_Y, close, simulate, simulate_classes
 
 
@@ -72,7 +73,7 @@ def test_a_large_x_is_not_copied(kind):
     X, y = simulate(100_000, 60)
     X = kind(X)
     with computing() as dtype:
-        rows = open_rows(Data(inputs.gather(X, y, {}).X, y.astype(np.uint8)), None, dtype)
+        rows = open_rows(Data(as_matrix(X), y.astype(np.uint8)), None, dtype)
         flats = [
             flat
             for piece in rows._shared_pieces[1:-1]

@@ -9,7 +9,8 @@ import pyarrow.parquet
 import pytest
 
 import logreg_jax as lr
-from logreg_jax.data.inputs import gather
+from logreg_jax.data.dataset import read_dataset
+from logreg_jax.data.spec import DataSpec
 from tests.support import close, python
 from tests.test_formulas import design
 
@@ -57,8 +58,8 @@ def test_subfolders_of_text_files_with_a_null_partition(tmp_path):
 def test_reading_partitions_does_not_import_pandas(tmp_path):
     TABLE.to_parquet(tmp_path, partition_cols=["site", "year"])
     python(
-        "import sys; from logreg_jax.inputs import gather\n"
-        f"gather({str(tmp_path)!r}, 'y', {{}}); assert 'pandas' not in sys.modules"
+        "import sys; from logreg_jax.data.dataset import read_dataset\n"
+        f"read_dataset({str(tmp_path)!r}, 'y'); assert 'pandas' not in sys.modules"
     )
 
 
@@ -69,10 +70,10 @@ def test_float32_keeps_its_precision_in_every_container(tmp_path):
         lr.ReadOptions(missing="-99.9"),
     )
     for data in containers(table, tmp_path):
-        inputs = gather(data, formula, {}, options)
-        assert inputs.table.columns["dose"].dtype == np.float32
-        assert inputs.X[:, 1:3].tolist() == [[0, 0], [1, 1], [1, 0]] * 10
-        assert inputs.recipe.design.roundings(inputs.table).tolist() == [2.0**-52, *[2.0**-23] * 3]
+        dataset = read_dataset(data, formula, DataSpec(options=options))
+        assert dataset.table.columns["dose"].dtype == np.float32
+        assert dataset.X[:, 1:3].tolist() == [[0, 0], [1, 1], [1, 0]] * 10
+        assert dataset.design.roundings(dataset.table).tolist() == [2.0**-52, *[2.0**-23] * 3]
     for data in containers(table, tmp_path):
         assert list(design("y ~ C(dose)", data)) == [f"C(dose)[T.{v}]" for v in (0.1, 0.2, 0.3)]
 
@@ -100,7 +101,7 @@ def test_long_ids_stay_apart(small, gaps, tmp_path):
     ids = [7] * small + [2**60 + row % 9 for row in range(60 - small - gaps)]
     table = TABLE.assign(id=pd.array(ids + [None] * gaps, "Int64"))
     for data in containers(table, tmp_path):
-        clusters = gather(data, "y ~ x", {"cluster": "id"}).vectors["cluster"]
+        clusters = read_dataset(data, "y ~ x", DataSpec(cluster="id")).given["cluster"]
         assert [clusters.levels[code] for code in clusters.codes] == ids
 
 
@@ -135,9 +136,9 @@ def test_categories_stay_categories(tmp_path):
 def test_only_a_frame_says_which_of_its_cells_are_missing(tmp_path):
     table = TABLE.assign(gene=["null", "n/a", "wild", None] * 15)
     for data in containers(table, tmp_path):
-        inputs = gather(data, "y ~ gene", {})
-        assert inputs.X.tolist() == [[1, 0], [0, 0], [0, 1]] * 15
-        assert "'null' (15 rows) was kept" in inputs.table.notes[0]
+        dataset = read_dataset(data, "y ~ gene")
+        assert dataset.X.tolist() == [[1, 0], [0, 0], [0, 1]] * 15
+        assert "'null' (15 rows) was kept" in dataset.table.notes[0]
     assert len(design("y ~ C(g)", {"g": ["a", 1, np.nan, pd.NA] * 15, "y": TABLE.y})) == 30
 
 

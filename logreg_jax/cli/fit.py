@@ -76,10 +76,8 @@ def fit(
         else:
             alone = distributed == Cluster()
             history |= bool(out) and alone and solving == SolverOptions() and _is_small(file)
-            # Read first: merely naming `lr.fit` imports JAX.
-            rows = _read_while_jax_loads(file, formula, single) if alone else file
             model = lr.fit(
-                rows,
+                file,
                 formula,
                 firth=firth,
                 covariance=_covariance_kind(covariance),
@@ -131,21 +129,6 @@ def _covariance_kind(text: str) -> str | None:
     if text.lower() == "none":
         return None
     return text.upper() if text[-1:].isdigit() else text
-
-
-def _read_while_jax_loads(file: str, formula: str, keywords: dict[str, Any]) -> Any:
-    """Parsing a large file takes about as long as importing JAX, and needs no interpreter."""
-    from concurrent.futures import ThreadPoolExecutor
-    from importlib import import_module
-
-    from logreg_jax.data.inputs import gather
-
-    import_module("pyarrow.compute")  # two threads must not import the same modules at once
-    roles = {role: keywords[role] for role in ("weights", "offset", "trials", "cluster")}
-    switches = {name: keywords[name] for name in ("intercept", "multinomial")}
-    with ThreadPoolExecutor(1) as loader:
-        loader.submit(import_module, "jax")
-        return gather(file, formula, roles, keywords["options"], **switches)
 
 
 def _search(

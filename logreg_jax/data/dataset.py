@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from logreg_jax.data.formula.expressions import factor_as_numbers
-from logreg_jax.data.inputs import Inputs
+from logreg_jax.core.blocks import PerRow
+from logreg_jax.core.families import Binary, Family, Multinomial
+from logreg_jax.data.inputs import Inputs, Recipe, gather
 from logreg_jax.data.labels import choose_classes, class_index, encode, label_factor
 from logreg_jax.data.levels import level_counts
+from logreg_jax.data.spec import DataSpec
 from logreg_jax.data.table import Factor, Label
 from logreg_jax.data.weights import kind_of_weights
 from logreg_jax.errors import InputError, listing
@@ -21,8 +23,7 @@ NEARLY_WHOLE = 1e-3
 
 
 @dataclass(frozen=True)
-class Dataset:
-    inputs: Inputs
+class Dataset(Inputs):
     classes: tuple[Label, ...]
     multinomial: bool
     # Class indices; or as floats, the event's share (n,) or a multinomial's shares (n, k).
@@ -39,8 +40,12 @@ class Dataset:
     class_weight: tuple[float, ...] | None
 
     @property
-    def X(self) -> Any:
-        return self.inputs.X
+    def vectors(self) -> PerRow:
+        return PerRow(self.y, self.weights, self.offset)
+
+    @cached_property
+    def family(self) -> Family:
+        return Multinomial(len(self.classes)) if self.multinomial else Binary()
 
     @property
     def n(self) -> int:
@@ -48,7 +53,7 @@ class Dataset:
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        design = self.inputs.recipe.design
+        design = self.design
         return tuple(f"x{j}" for j in range(self.X.shape[1])) if design is None else design.names
 
     @cached_property
@@ -63,9 +68,9 @@ class Dataset:
 
     def groups(self, role: str) -> np.ndarray | None:
         """A vector of ids, such as "cluster", as codes that all processes agree on."""
-        if role not in self.inputs.vectors:
+        if role not in self.given:
             return None
-        factor = label_factor(self.inputs.vectors[role], role)
+        factor = label_factor(self.given[role], role)
         position = {level: at for at, level in enumerate(level_counts(factor))}
         return factor.lookup([position.get(level, -1) for level in factor.levels], -1)
 
@@ -81,16 +86,22 @@ def class_totals(y: np.ndarray, weights: np.ndarray | None, classes: int) -> np.
     return processes.total(np.array([(weights * (1 - y)).sum(), (weights * y).sum()]))
 
 
-def make_dataset(
-    inputs: Inputs,
+def read_dataset(
+    data: Any,
+    y: Any,
+    spec: DataSpec = DataSpec(),  # noqa: B008 (it is frozen)
     *,
-    positive: Label | None = None,
-    multinomial: bool = False,
-    class_weight: Any = None,
-    weight_type: str | None = None,
+    recipe: Recipe | None = None,
     classes: tuple[Label, ...] | None = None,
+    optional: tuple[str, ...] = (),
 ) -> Dataset:
-    """With `classes` the rows are for a fitted model, and need not hold every class."""
+    """The rows of arrays, batches or a table.
+
+    A fitted model's `recipe` and `classes` are applied instead of being learned. The rows then need
+    not hold every class, nor the columns of the `optional` roles.
+    """
+    inputs = gather(data, y, spec, recipe, classes or (), optional)
+    positive, multinomial, weight_type = spec.positive, spec.multinomial, spec.weight_type
     if processes.total(inputs.X.shape[0]) == 0:
         raise InputError("The data has no rows.")
     if len(set(widths := processes.gather(inputs.X.shape[1]))) > 1:
@@ -98,7 +109,7 @@ def make_dataset(
     response = inputs.recipe.response
     name, fitting = "y" if response is None else response.text, classes is None
     given, trials, offset = (
-        _numbers(inputs, role, least) if role in inputs.vectors else None
+        inputs.numbers(role, least) if role in inputs.given else None
         for role, least in (("weights", 0), ("trials", 0), ("offset", -np.inf))
     )
     successes = None
@@ -123,7 +134,7 @@ def make_dataset(
         weight_type = kind_of_weights(inputs, given, y, len(classes), weight_type)
         weights: np.ndarray | None = given if trials is None else given * trials
     else:
-        weights, weight_type = trials, "frequency" if "weights" in inputs.vectors else None
+        weights, weight_type = trials, "frequency" if "weights" in inputs.given else None
     if offset is not None and offset.shape[1:] != ((len(classes),) if multinomial else ()):
         raise InputError("An offset has one value per row; a multinomial's, one per row and class.")
     repeats = given if weight_type == "frequency" else None
@@ -136,12 +147,12 @@ def make_dataset(
             f"The class {classes[totals.argmin()]!r} of {name} has no rows of positive weight, "
             f"which leaves {'only one class: ' * (len(present) == 1)}{listing(present) or 'none'}."
         )
-    factors = _class_weights(class_weight, classes, totals)
+    factors = _class_weights(spec.class_weight, classes, totals)
     if factors is not None:
         y, weights = weight_classes(y, weights, factors)
     whole = y.dtype.kind == "u" or trials is not None
     return Dataset(
-        inputs=inputs,
+        **vars(inputs),
         classes=classes,
         multinomial=multinomial,
         y=y,
@@ -163,11 +174,11 @@ def _outcome(
     multinomial: bool,
     classes: tuple[Label, ...] | None,
 ) -> tuple[tuple[Label, ...], np.ndarray]:
-    values = inputs.vectors["y"]
+    values = inputs.given["y"]
     if not isinstance(values, Factor) and values.ndim == 2:
         return _class_shares(inputs, positive, multinomial, classes)
     if not multinomial and positive is None and classes in (None, (0, 1)) and _are_shares(values):
-        return classes or (0, 1), _numbers(inputs, "y")
+        return classes or (0, 1), inputs.numbers("y")
     factor = label_factor(values, name)
     classes = classes or choose_classes(factor, name, positive, multinomial)
     return classes, encode(factor, classes, name)
@@ -184,18 +195,18 @@ def _are_shares(values: Factor | np.ndarray) -> bool:
 def _class_shares(
     inputs: Inputs, positive: Label | None, multinomial: bool, classes: tuple[Label, ...] | None
 ) -> tuple[tuple[Label, ...], np.ndarray]:
-    shape = inputs.vectors["y"].shape
+    shape = inputs.given["y"].shape
     classes = classes or tuple(range(shape[1]))
     if not multinomial or positive is not None or not 2 <= shape[1] == len(classes):
         raise InputError(
             f"y must have one value per row, but its shape is {shape}. Only a multinomial, with no "
             "positive, takes a column of probabilities for each class."
         )
-    shares = _numbers(inputs, "y", least=0)
+    shares = inputs.numbers("y", least=0)
     totals = shares.sum(axis=1)
     if (wrong := abs(totals - 1) > NEARLY_WHOLE).any():
         raise InputError(
-            f"Row {row_number(inputs, wrong.argmax())} of y sums to {totals[wrong][0]:g}, not 1. "
+            f"Row {inputs.row_number(wrong.argmax())} of y sums to {totals[wrong][0]:g}, not 1. "
             "Divide counts by their row's total, and pass the totals as weights."
         )
     if _are_shares(shares):
@@ -225,34 +236,13 @@ def weight_classes(
     return factors[1] * y / mixed, base * mixed
 
 
-def row_number(inputs: Inputs, position: Any) -> int:
-    return int(position if inputs.table is None else inputs.table.row_numbers[position])
-
-
-def _numbers(inputs: Inputs, role: str, least: float = -np.inf) -> np.ndarray:
-    values = inputs.vectors[role]
-    try:
-        values = factor_as_numbers(values, role) if isinstance(values, Factor) else values
-        values = np.asarray(values, np.float64)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{role} must be numbers: {error}") from error
-    good = np.isfinite(values) & (values >= least)
-    if not good.all():
-        at = tuple(np.argwhere(~good)[0])
-        kind = "negative" if np.isfinite(values[at]) else "NaN or infinite"
-        raise InputError(
-            f"{role} has the {kind} value {values[at]} in row {row_number(inputs, at[0])}."
-        )
-    return values
-
-
 def _successes(inputs: Inputs, trials: np.ndarray) -> np.ndarray:
-    successes = _numbers(inputs, "y", least=0)
+    successes = inputs.numbers("y", least=0)
     bad = (np.rint(successes) > trials) | _is_fractional(successes) | (trials != np.rint(trials))
     if bad.any():
         at = np.argmax(bad)
         raise InputError(
-            f"Row {row_number(inputs, at)} has {successes[at]:g} successes in {trials[at]:g} "
+            f"Row {inputs.row_number(at)} has {successes[at]:g} successes in {trials[at]:g} "
             "trials. Both must be whole numbers, with no more successes than trials. For "
             "proportions, pass the trials as weights."
         )

@@ -1,6 +1,6 @@
 """Gather X and the per-row vectors from arrays, batches or a table, all on the same rows."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,10 +11,11 @@ from logreg_jax.data.files.frames import as_cells
 from logreg_jax.data.files.reading import read
 from logreg_jax.data.files.sources import Source, is_path, is_table
 from logreg_jax.data.formula.design import Design
-from logreg_jax.data.formula.expressions import Expression, numbers_of
+from logreg_jax.data.formula.expressions import Expression, factor_as_numbers, numbers_of
 from logreg_jax.data.formula.parsing import Formula, every_column, parse_formula
 from logreg_jax.data.labels import tidy_outcome
 from logreg_jax.data.levels import is_code, level_counts, note_doubtful, unseen_as_missing
+from logreg_jax.data.spec import NUMERIC_ROLES, DataSpec
 from logreg_jax.data.table import (
     Column,
     Factor,
@@ -31,7 +32,6 @@ from logreg_jax.runtime.matrices import as_matrix, is_sparse
 from logreg_jax.runtime.spool import MEMORY_BYTES, Spool
 from logreg_jax.runtime.threads import read_ahead
 
-NUMERIC_ROLES = ("weights", "offset", "trials")
 CATEGORICAL_TYPES = ("category", "Enum", "dictionary")  # of pandas, polars and Arrow
 
 
@@ -50,42 +50,63 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Inputs:
+    """The part of a `Dataset` that needs no knowledge of the outcome's classes."""
+
     X: Any
     # "y" and each given role. Those of a table are cleaned columns; the others are unchecked.
-    vectors: dict[str, Any]
+    given: dict[str, Any]
     recipe: Recipe
-    intercept: bool = True  # False if the formula removes it
-    table: Table | None = None  # the complete rows
-    complete: np.ndarray | None = None  # which of the table's rows those are
+    intercept: bool  # False also if the formula removes it
+    table: Table | None  # the complete rows
+    complete: np.ndarray | None  # which of the table's rows those are
+
+    @property
+    def design(self) -> Design | None:
+        return self.recipe.design
+
+    @property
+    def n_dropped(self) -> int:
+        """This process's incomplete rows."""
+        return 0 if self.complete is None else len(self.complete) - self.X.shape[0]
+
+    def row_number(self, position: int | np.integer) -> int:
+        """What messages call a row of X."""
+        return int(position if self.table is None else self.table.row_numbers[position])
+
+    def numbers(self, role: str, least: float = -np.inf) -> np.ndarray:
+        values = self.given[role]
+        try:
+            values = factor_as_numbers(values, role) if isinstance(values, Factor) else values
+            values = np.asarray(values, np.float64)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{role} must be numbers: {error}") from error
+        good = np.isfinite(values) & (values >= least)
+        if not good.all():
+            at = tuple(np.argwhere(~good)[0])
+            kind = "negative" if np.isfinite(values[at]) else "NaN or infinite"
+            row = self.row_number(at[0])
+            raise InputError(f"{role} has the {kind} value {values[at]} in row {row}.")
+        return values
 
 
 def gather(
     data: Any,
     y: Any,
-    roles: Mapping[str, Any],
-    options: ReadOptions | None = None,
-    *,
-    intercept: bool = True,
-    multinomial: bool = False,
-    fitted: Recipe | None = None,
-    classes: tuple[Label, ...] = (),
-    optional: tuple[str, ...] = (),
+    spec: DataSpec,
+    fitted: Recipe | None,
+    classes: tuple[Label, ...],
+    optional: tuple[str, ...],
 ) -> Inputs:
-    """`roles` maps weights, offset and the like to arrays or column names. With a `fitted` recipe,
-    its design and `classes` are applied instead of being learned, and `optional` roles may be
-    absent."""
-    if isinstance(data, Inputs):  # read ahead by the command
-        return data
-    roles = {role: value for role, value in roles.items() if value is not None}
+    roles: dict[str, Any] = spec.roles
     data, y = load_npy(data), load_npy(y)
     for name, vector in {"y": y, **roles}.items():
         _require_same_order(data, vector, name)
     has_design = fitted is not None and fitted.design is not None and not hasattr(data, "shape")
     if isinstance(y, str) or is_table(data) or (has_design and y is None):
-        source = Source(data, options_for(options, fitted))
+        source = Source(data, options_for(spec.options, fitted))
         absent = [role for role in optional if role in roles and roles[role] not in source.header]
         roles = {role: value for role, value in roles.items() if role not in absent}
-        return _from_table(source, y, roles, intercept, multinomial, fitted, classes)
+        return _from_table(source, y, roles, spec, fitted, classes)
     roles = {role: value for role, value in roles.items() if role not in optional}
     if y is None:
         data, y, batch_roles = _from_batches(data)
@@ -97,7 +118,7 @@ def gather(
         fitted.design.require_plain()
     X = as_matrix(data)
     vectors = {name: _vector(value, name, X.shape[0]) for name, value in {"y": y, **roles}.items()}
-    return Inputs(X, vectors, Recipe(roles=dict.fromkeys(roles)), intercept)
+    return Inputs(X, vectors, Recipe(roles=dict.fromkeys(roles)), spec.intercept, None, None)
 
 
 def _require_same_order(data: Any, vector: Any, name: str) -> None:
@@ -196,8 +217,7 @@ def _from_table(
     source: Source,
     y: Any,
     roles: dict[str, Any],
-    intercept: bool,
-    multinomial: bool,
+    spec: DataSpec,
     fitted: Recipe | None,
     classes: tuple[Label, ...],
 ) -> Inputs:
@@ -209,7 +229,7 @@ def _from_table(
     if formula.response is None:
         arrays["y"] = y
     elif "trials" not in roles:
-        _tidy_response(table, formula.response, multinomial, classes)
+        _tidy_response(table, formula.response, spec.multinomial, classes)
     vectors: dict[str, Any] = {
         role: _vector(value, role, table.n) for role, value in arrays.items()
     }
@@ -227,7 +247,7 @@ def _from_table(
     vectors |= {role: _in_role(table, name, role) for role, name in named.items()}
     if formula.response is not None:
         vectors["y"] = formula.response.evaluate(table, [], learn=True)
-    intercept = intercept and formula.intercept
+    intercept = spec.intercept and formula.intercept
     design = design or Design.learn(formula.terms, intercept, table)
     X = design.matrix(table)
     recipe = Recipe(

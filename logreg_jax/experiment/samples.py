@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from logreg_jax.core.families import probabilities
-from logreg_jax.data.dataset import Dataset, make_dataset
+from logreg_jax.data.dataset import Dataset, read_dataset
 from logreg_jax.data.formula.design import Design
-from logreg_jax.data.inputs import gather
+from logreg_jax.data.spec import DataSpec
 from logreg_jax.data.table import folded
 from logreg_jax.errors import InputError
 from logreg_jax.experiment.config import DataConfig, Simulation, SplitConfig
@@ -36,11 +36,11 @@ class Sample:
         """The keywords under which only the `chosen` rows count."""
         if chosen.all():
             return self.keywords
-        inputs = self.dataset.inputs
-        weights = chosen * inputs.vectors.get("weights", 1.0)
-        if inputs.complete is not None:  # `fit` will drop the incomplete rows again
-            spread = np.zeros(len(inputs.complete))
-            spread[inputs.complete], weights = weights, spread
+        dataset = self.dataset
+        weights = chosen * dataset.given.get("weights", 1.0)
+        if dataset.complete is not None:  # `fit` will drop the incomplete rows again
+            spread = np.zeros(len(dataset.complete))
+            spread[dataset.complete], weights = weights, spread
         return self.keywords | {"weights": weights}
 
 
@@ -83,21 +83,22 @@ def make_sample(
         for name in ("weights", "offset", "trials", "cluster")
         if getattr(config, name)
     }
+    spec = DataSpec(
+        **roles,
+        options=config.options,
+        positive=config.positive,
+        multinomial=multinomial,
+        weight_type=config.weight_type,
+    )
     with processes.together():
-        inputs = gather(data, y, roles, config.options, multinomial=multinomial)
-        dataset = make_dataset(
-            inputs,
-            positive=config.positive,
-            multinomial=multinomial,
-            weight_type=config.weight_type,
-        )
-    design = inputs.recipe.design
+        dataset = read_dataset(data, y, spec)
+    design = dataset.recipe.design
     if split.validation and design is not None and any(part.constants for part in design.parts):
         raise InputError(
             "center() and scale() would learn from the validation rows. Use standardize instead."
         )
-    if config.weights and design is not None and inputs.recipe.response is not None:
-        y = _without_column(y, inputs.recipe.response.text, config.weights, design)
+    if config.weights and design is not None and dataset.recipe.response is not None:
+        y = _without_column(y, dataset.recipe.response.text, config.weights, design)
     keywords = roles | {"options": config.options}
     return Sample(data, y, keywords, dataset, _held_out(dataset.y, split), coef)
 

@@ -81,7 +81,7 @@ def _structure(config: Config, sample: Sample) -> Any:
     """What points must share to run as one `vmap`."""
     solver = replace(config.solver, step_size=config.solver.step_size and 1.0, tol=0.0)
     dataset = sample.dataset
-    shapes = dataset.X.shape, dataset.offset is None, dataset.inputs.intercept
+    shapes = dataset.X.shape, dataset.offset is None, dataset.intercept
     return solver, config.model.loss, config.model.intercept, shapes
 
 
@@ -140,7 +140,7 @@ def _together(points: list[Point], samples: list[Sample]) -> Iterator[Trial]:
             tol=tol,
             max_steps=first.solver.max_steps,
             history=True,
-            intercept=first.model.intercept and samples[0].dataset.inputs.intercept,
+            intercept=first.model.intercept and samples[0].dataset.intercept,
         )
 
     with running(choose_machine("jax", 0, 0), first.solver.precision, 0) as dtype:

@@ -66,9 +66,9 @@ def assemble(
         precision=rows.dtype.name,
         engine=rows.machine.engine,
         weight_type=dataset.weight_type,
-        proportions=dataset.y.dtype.kind == "f" and "trials" not in dataset.inputs.vectors,
+        proportions=dataset.y.dtype.kind == "f" and "trials" not in dataset.given,
     )
-    table = dataset.inputs.table
+    table = dataset.table
     notes = [*(table.notes if table else []), *_why_unconverged(task, objective, result, settings)]
     steps = result.history
     return Model(
@@ -81,7 +81,7 @@ def assemble(
         is_aliased=result.aliased,
         limits=limits(task, result),
         direction=None if result.separation is None else result.separation.direction,
-        recipe=dataset.inputs.recipe,
+        recipe=dataset.recipe,
         method=method,
         measures=_measures(task, objective, result, method, clusters),
         notes=tuple(dict.fromkeys(notes)),
@@ -100,7 +100,7 @@ def limits(task: Task, result: Estimate) -> np.ndarray:
 
 
 def _require_distinct_names(task: Task) -> None:
-    if task.dataset.inputs.table is not None:
+    if task.dataset.table is not None:
         names = [INTERCEPT] * task.intercept + list(task.dataset.names)
         if len(set(names)) < len(names):
             twice = next(name for name in names if names.count(name) > 1)
@@ -184,7 +184,7 @@ def _why_unconverged(
 def _measures(
     task: Task, objective: Objective, result: Estimate, method: Method, clusters: int | None
 ) -> Measures:
-    dataset, complete = task.dataset, task.dataset.inputs.complete
+    dataset, complete = task.dataset, task.dataset.complete
     constant, saturated = trial_terms(dataset)
     loglik, null_loss = constant - result.loss, _null_loss(task)
     count = int((objective.free & ~result.aliased).sum())

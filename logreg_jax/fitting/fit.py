@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from logreg_jax.core import sums
-from logreg_jax.data.dataset import make_dataset
-from logreg_jax.data.inputs import gather
+from logreg_jax.data.dataset import read_dataset
+from logreg_jax.data.spec import DataSpec
 from logreg_jax.data.table import Label, ReadOptions
 from logreg_jax.errors import InputError, unknown
 from logreg_jax.fitting.assembly import Choices, assemble
@@ -105,19 +105,21 @@ def fit(
         ExitStack() as stack,
         progress_bar(progress, solver.epochs if batched else None) as observe,
     ):
-        inputs = gather(data, y, roles, options, intercept=intercept, multinomial=multinomial)
-        dataset = make_dataset(
-            inputs,
+        spec = DataSpec(
+            **roles,
             positive=positive,
+            options=options,
+            intercept=intercept,
             multinomial=multinomial,
             class_weight=class_weight,
             weight_type=weight_type,
         )
+        dataset = read_dataset(data, y, spec)
         if not isinstance(settings.solver, str):
             if engine == "numpy":
                 raise InputError("Gradient descent, optax and mini-batches run on JAX.")
             engine = "jax"
-        task = stack.enter_context(Task.open(dataset, inputs.intercept, None, precision, engine))
+        task = stack.enter_context(Task.open(dataset, dataset.intercept, None, precision, engine))
         if task.size > MOST_MATRIX_PARAMETERS and (firth or settings.solver == "newton"):
             raise InputError(
                 f"Firth's fit and Newton's method need the whole Hessian, which is limited to "
@@ -185,22 +187,22 @@ def _validation_loss(
     data, y, *weights = (
         plan.validation if isinstance(plan.validation, tuple) else (plan.validation, None)
     )
-    recipe, trained = task.dataset.inputs.recipe, task.dataset
+    recipe, trained = task.dataset.recipe, task.dataset
     if None in (recipe.roles.get(role, "") for role in ("offset", "trials")):
         raise InputError("With validation data, offset and trials must be columns of the tables.")
     roles = {role: name for role, name in recipe.roles.items() if role != "cluster"}
     roles |= dict(zip(["weights"], weights, strict=False))
-    inputs = gather(data, y, roles, options, fitted=recipe, classes=trained.classes)
-    if inputs.X.shape[1] != task.rows.d:
-        raise InputError(f"The validation data has {inputs.X.shape[1]} columns, not {task.rows.d}.")
     factors = trained.class_weight and dict(zip(trained.classes, trained.class_weight, strict=True))
-    dataset = make_dataset(
-        inputs,
+    spec = DataSpec(
+        **roles,
+        options=options,
         multinomial=trained.multinomial,
-        class_weight=factors,
+        class_weight=factors or None,
         weight_type="sampling",
-        classes=trained.classes,
     )
+    dataset = read_dataset(data, y, spec, recipe=recipe, classes=trained.classes)
+    if (width := dataset.X.shape[1]) != task.rows.d:
+        raise InputError(f"The validation data has {width} columns, not {task.rows.d}.")
     held_out = stack.enter_context(
         Task.open(dataset, task.intercept, task.rows.centre, task.rows.dtype.name, "jax")
     )

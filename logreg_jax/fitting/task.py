@@ -3,14 +3,12 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
 
 from logreg_jax.core import sums
-from logreg_jax.core.blocks import PerRow
-from logreg_jax.core.families import Binary, Family, Multinomial
+from logreg_jax.core.families import Family
 from logreg_jax.core.penalties import Penalty
 from logreg_jax.data.dataset import Dataset
 from logreg_jax.errors import InputError, unknown
@@ -58,24 +56,23 @@ class Task:
             raise InputError(f"intercept must be True or False, not {intercept!r}.")
         if not intercept:  # nothing could take up the shift
             centre = np.zeros(dataset.X.shape[1])
-        table, design = dataset.inputs.table, dataset.inputs.recipe.design
-        vectors = PerRow(dataset.y, dataset.weights, dataset.offset)
+        table, design = dataset.table, dataset.design
         logits = fits * (len(dataset.classes) if dataset.multinomial else 1)
-        with opened(dataset.X, vectors, centre, precision, engine, logits) as rows:
+        with opened(dataset.X, dataset.vectors, centre, precision, engine, logits) as rows:
             if table is not None and design is not None:
                 rows.rounding = design.roundings(table)
             yield cls(dataset, rows, bool(intercept))
 
-    @cached_property
+    @property
     def family(self) -> Family:
-        return Multinomial(len(self.dataset.classes)) if self.dataset.multinomial else Binary()
+        return self.dataset.family
 
     @property
     def size(self) -> int:
         return (self.rows.d + 1) * self.family.outputs
 
     def reject_non_finite(self) -> NoReturn:
-        table, design = self.dataset.inputs.table, self.dataset.inputs.recipe.design
+        table, design = self.dataset.table, self.dataset.design
         if table is not None and design is not None:
             for part in design.parts:  # which names the row as the table counts it
                 part.cells(table, unseen_as_reference=False)
@@ -94,7 +91,7 @@ class Task:
         """`penalty_factor` as (d,), from an array or a dict by column or term."""
         factors, names = np.ones(self.rows.d), self.dataset.names
         if isinstance(penalty_factor, Mapping):
-            design = self.dataset.inputs.recipe.design
+            design = self.dataset.design
             places: dict[str, Any] = {name: j for j, name in enumerate(names)}
             places |= design.spans if design else {}
             for name, factor in penalty_factor.items():

@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from logreg_jax.data.dataset import make_dataset
-from logreg_jax.data.inputs import gather
+from logreg_jax.data.dataset import read_dataset
+from logreg_jax.data.spec import DataSpec
 from logreg_jax.errors import InputError, unknown
 from logreg_jax.fitting.fit import fit
 from logreg_jax.fitting.task import non_negative, whole_number
@@ -130,10 +130,10 @@ def _sample(
     positive: Any = None,
     options: Any = None,
 ) -> tuple[Sample, list[str], int]:
-    inputs = gather(
-        data, y, {"weights": weights, "offset": offset}, options, multinomial=multinomial
+    spec = DataSpec(
+        weights=weights, offset=offset, positive=positive, options=options, multinomial=multinomial
     )
-    dataset = make_dataset(inputs, positive=positive, multinomial=multinomial)
+    dataset = read_dataset(data, y, spec)
     counted = np.arange(dataset.n) if dataset.weights is None else np.flatnonzero(dataset.weights)
     chosen = np.sort(rng.permutation(counted)[:MOST_ROWS])
     names = [INTERCEPT, *dataset.names]

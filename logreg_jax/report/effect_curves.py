@@ -27,7 +27,7 @@ def effect_curve(
 
 class EffectCurves:
     def __init__(self, model: Model, dataset: Dataset) -> None:
-        self._model, self._design, table = model, model.recipe.design, dataset.inputs.table
+        self._model, self._design, table = model, model.recipe.design, dataset.table
         size = min(MOST_ROWS, max(100, (1 << 24) // (1 + len(model.names) * (table is None))))
         some = np.sort(np.random.default_rng(0).permutation(dataset.n)[:size])
         self._y = dataset.y[some]

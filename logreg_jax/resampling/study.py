@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from logreg_jax.data.dataset import make_dataset
-from logreg_jax.data.inputs import gather
+from logreg_jax.data.dataset import read_dataset
+from logreg_jax.data.spec import DataSpec
 from logreg_jax.data.table import Label, ReadOptions
 from logreg_jax.errors import InputError, listing
 from logreg_jax.fitting.assembly import Choices, assemble, limits
@@ -144,22 +144,24 @@ def open_study(
     roles = {"weights": weights, "offset": offset, "trials": trials, **roles}
     with processes.together(), progress_bar(progress) as observe, ExitStack() as stack:
         processes.require_alone("Bootstrap, paths and cross-validation")
-        inputs = gather(data, y, roles, options, intercept=intercept, multinomial=multinomial)
-        dataset = make_dataset(
-            inputs,
+        spec = DataSpec(
+            **roles,
             positive=positive,
+            options=options,
+            intercept=intercept,
             multinomial=multinomial,
             class_weight=class_weight,
             weight_type=weight_type,
         )
+        dataset = read_dataset(data, y, spec)
         task = stack.enter_context(
-            Task.open(dataset, inputs.intercept, None, precision, engine, fits)
+            Task.open(dataset, dataset.intercept, None, precision, engine, fits)
         )
         settings = Settings(
             tol=None if tol is None else non_negative("tol", tol), max_steps=limit, observe=observe
         )
         if standardize is None:  # a table's columns share no unit, and an array's often do
-            standardize = automatic_grid and inputs.table is not None
+            standardize = automatic_grid and dataset.table is not None
         yield Study(
             task, task.factors(penalty_factor), standardize, isinstance(class_weight, str), settings
         )

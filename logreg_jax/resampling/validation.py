@@ -107,7 +107,7 @@ def cross_validate(
     roles = {"folds": None if by_count else folds, "groups": groups}
     automatic = l1 is None and l2 is None
     with open_study(data, y, roles, automatic, standardize=standardize, **keywords) as study:
-        dataset, recipe = study.task.dataset, study.task.dataset.inputs.recipe
+        dataset, recipe = study.task.dataset, study.task.dataset.recipe
         if recipe.design is not None and any(part.constants for part in recipe.design.parts):
             raise InputError(
                 "center() and scale() would learn from the held-out rows. Use standardize instead."
@@ -197,10 +197,10 @@ class _Search:
 
 
 def _given(dataset: Dataset) -> np.ndarray:
-    labels, fold = label_factor(dataset.inputs.vectors["folds"], "folds"), dataset.groups("folds")
+    labels, fold = label_factor(dataset.given["folds"], "folds"), dataset.groups("folds")
     assert fold is not None
     tested = labels.lookup([str(level) not in ("-1", "-1.0") for level in labels.levels], 0) > 0
-    if "groups" in dataset.inputs.vectors or fold.max() == 0:
+    if "groups" in dataset.given or fold.max() == 0:
         raise InputError(
             "Given folds must number at least two, and cannot be combined with groups."
         )

@@ -83,7 +83,7 @@ def marginal_effects(
         average = _Average(
             model, stack.enter_context(Task.open(dataset, model.method.intercept, model.centre))
         )
-        design, table = model.recipe.design, dataset.inputs.table
+        design, table = model.recipe.design, dataset.table
         if by == "column" or design is None or table is None or design.is_plain:
             found = {name: average.of_column(j, discrete) for j, name in enumerate(model.names)}
         else:

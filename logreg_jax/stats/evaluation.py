@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from logreg_jax.core.families import probabilities
-from logreg_jax.data.dataset import Dataset, row_number
+from logreg_jax.data.dataset import Dataset
 from logreg_jax.data.new_rows import NewRows
 from logreg_jax.data.table import Label
 from logreg_jax.errors import InputError, unknown
@@ -117,7 +117,7 @@ def evaluate(
         rows.y.astype(int) * k + model.choose(p, cut), rows.weights, k * k
     ).reshape(k, k)
     hits, actual, predicted = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
-    others, complete = confusion.sum() - actual, dataset.inputs.complete
+    others, complete = confusion.sum() - actual, dataset.complete
     calibration = {label: Calibration.of(curve) for label, curve in curves.items()}
     return Evaluation(
         classes=model.classes,
@@ -153,7 +153,7 @@ def _logits(model: Model, dataset: Dataset) -> np.ndarray:
         if dataset.weights is not None:
             undetermined &= dataset.weights > 0
         if undetermined.any():
-            raise model.undetermined(row_number(dataset.inputs, undetermined.argmax()))
+            raise model.undetermined(dataset.row_number(undetermined.argmax()))
     return z
 
 

@@ -46,7 +46,7 @@ def influence(model: Model, data: Any, y: Any = None, **keywords: Any) -> Influe
     with np.errstate(all="ignore"):  # separated rows have no variance, and no residual either
         pearson = np.where(residual == 0, 0, residual * np.sqrt(size / (p * q)))
         cooks = pearson**2 * hat / (1 - hat) ** 2 / model.n_parameters
-    complete = dataset.inputs.complete
+    complete = dataset.complete
     position = np.arange(dataset.n) if complete is None else np.flatnonzero(complete)
     return Influence(
         position, hat, residual, pearson, np.sign(residual) * np.sqrt(2 * size * loss), cooks

@@ -81,7 +81,7 @@ def inflation(fit: Revisit) -> dict[str, Inflation]:
 
 
 def numeric_predictors(fit: Revisit) -> Any:
-    design, table = fit.model.recipe.design, fit.task.dataset.inputs.table
+    design, table = fit.model.recipe.design, fit.task.dataset.table
     if design is None or table is None:
         X = fit.task.dataset.X
         return (

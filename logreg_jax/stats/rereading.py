@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from logreg_jax.data.dataset import Dataset, make_dataset
-from logreg_jax.data.inputs import gather
+from logreg_jax.data.dataset import Dataset, read_dataset
+from logreg_jax.data.spec import DataSpec
 from logreg_jax.errors import InputError, unknown
 from logreg_jax.model.fitted import Model
 
@@ -28,26 +28,19 @@ def reread(model: Model, data: Any, y: Any, keywords: dict[str, Any], as_fitted:
         if value is None and role != "cluster" and (as_fitted or role != "weights"):
             raise InputError(f"The model was fitted with an array of {role}, so pass {role} again.")
     optional = () if as_fitted or keywords.get("weights") is not None else ("weights",)
-    inputs = gather(
-        data,
-        y,
-        roles,
-        options,
-        multinomial=model.multinomial,
-        fitted=model.recipe,
-        classes=model.classes,
-        optional=optional,
-    )
-    if inputs.X.shape[1] != len(model.names):
-        raise InputError(
-            f"X has {inputs.X.shape[1]} columns, but the model has {len(model.names)}."
-        )
     factors = model.method.class_weight if as_fitted else None
-    class_weight = factors and dict(zip(model.classes, factors, strict=True))
-    return make_dataset(
-        inputs,
+    spec = DataSpec(
+        **roles,
+        options=options,
         multinomial=model.multinomial,
-        class_weight=class_weight,
+        class_weight=dict(zip(model.classes, factors, strict=True)) if factors else None,
         weight_type=model.method.weight_type if as_fitted else "sampling",
-        classes=model.classes,
     )
+    dataset = read_dataset(
+        data, y, spec, recipe=model.recipe, classes=model.classes, optional=optional
+    )
+    if dataset.X.shape[1] != len(model.names):
+        raise InputError(
+            f"X has {dataset.X.shape[1]} columns, but the model has {len(model.names)}."
+        )
+    return dataset
