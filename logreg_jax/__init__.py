@@ -1,53 +1,26 @@
 """Logistic regression on JAX.
 
-Names are imported on first use, so that `logreg --help` and prediction never start JAX.
+`__init__.pyi` lists the public names. Each is imported on first use, so a job loads only its own.
 """
 
+import ast
 from importlib import import_module
-from typing import Any
 
 __version__ = "0.1.0"
 
-_HOMES = {
-    "core.cost": [
-        "closed_form_gradient",
-        "cost",
-        "log_likelihood",
-        "logits",
-        "loss",
-        "sample",
-    ],
-    "core.layout": ["Params"],
-    "core.losses": ["hinge_loss", "log_odds", "logistic_loss", "odds", "sigmoid", "squared_loss"],
-    "errors": ["InputError"],
-    "experiment.running": ["run_experiment"],
-    "fitting.fit": ["fit"],
-    "gradcheck": ["check_gradient"],
-    "model.fitted": ["Model"],
-    "runtime.processes": ["alone"],
-    "report.page": ["write_report"],
-    "resampling.bootstrapping": ["bootstrap"],
-    "resampling.paths": ["path"],
-    "resampling.validation": ["cross_validate"],
-    "solvers.first_order": ["GradientDescent"],
-    "solvers.minibatch.description": ["MiniBatch"],
-    "solvers.traced.solve": ["solve"],
-    "stats.assumptions": ["check_assumptions"],
-    "stats.effects": ["marginal_effects"],
-    "stats.evaluation": ["evaluate"],
-    "stats.influence": ["influence"],
-    "stats.likelihood": ["compare", "profile_intervals", "term_tests"],
-    "model.storage": ["load"],
-    "data.table": ["ReadOptions"],
+_HOME_OF = {
+    alias.name: statement.module
+    for statement in ast.parse(__spec__.loader.get_data(f"{__path__[0]}/__init__.pyi")).body
+    if isinstance(statement, ast.ImportFrom)
+    for alias in statement.names
 }
-_HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
 __all__ = sorted(_HOME_OF)
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name not in _HOME_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = getattr(import_module(f"{__name__}.{_HOME_OF[name]}"), name)
+    globals()[name] = getattr(import_module(_HOME_OF[name]), name)
     return globals()[name]
 
 

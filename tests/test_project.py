@@ -35,7 +35,7 @@ MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
     for path in (ROOT / "logreg_jax").rglob("*.py")
 }
-HOMES = {f"logreg_jax.{name}": f"logreg_jax.{home}" for name, home in lr._HOME_OF.items()}
+HOMES = {f"logreg_jax.{name}": home for name, home in lr._HOME_OF.items()}
 # `model.summary()` and `model.save()` call, late, the modules that are built on `Model`.
 CONVENIENCES = {
     ("logreg_jax.model.fitted", f"logreg_jax.{name}") for name in ("storage", "summary")

@@ -1,0 +1,55 @@
+# The public names. Editors and type checkers read this list, and so does `__init__.py`.
+
+from logreg_jax.core.cost import closed_form_gradient as closed_form_gradient
+from logreg_jax.core.cost import cost as cost
+from logreg_jax.core.cost import log_likelihood as log_likelihood
+from logreg_jax.core.cost import logits as logits
+from logreg_jax.core.cost import loss as loss
+from logreg_jax.core.cost import sample as sample
+from logreg_jax.core.layout import History as History
+from logreg_jax.core.layout import Params as Params
+from logreg_jax.core.losses import hinge_loss as hinge_loss
+from logreg_jax.core.losses import log_odds as log_odds
+from logreg_jax.core.losses import logistic_loss as logistic_loss
+from logreg_jax.core.losses import odds as odds
+from logreg_jax.core.losses import sigmoid as sigmoid
+from logreg_jax.core.losses import squared_loss as squared_loss
+from logreg_jax.data.table import ReadOptions as ReadOptions
+from logreg_jax.errors import InputError as InputError
+from logreg_jax.experiment.running import run_experiment as run_experiment
+from logreg_jax.fitting.fit import fit as fit
+from logreg_jax.gradcheck.checking import check_gradient as check_gradient
+from logreg_jax.gradcheck.result import GradientCheck as GradientCheck
+from logreg_jax.model.coefficients import Coefficients as Coefficients
+from logreg_jax.model.fitted import Interval as Interval
+from logreg_jax.model.fitted import Model as Model
+from logreg_jax.model.storage import load as load
+from logreg_jax.report.page import write_report as write_report
+from logreg_jax.resampling.bootstrapping import Bootstrap as Bootstrap
+from logreg_jax.resampling.bootstrapping import bootstrap as bootstrap
+from logreg_jax.resampling.paths import Path as Path
+from logreg_jax.resampling.paths import path as path
+from logreg_jax.resampling.validation import CrossValidation as CrossValidation
+from logreg_jax.resampling.validation import cross_validate as cross_validate
+from logreg_jax.runtime.display import Results as Results
+from logreg_jax.runtime.display import Summary as Summary
+from logreg_jax.runtime.processes import alone as alone
+from logreg_jax.solvers.first_order import GradientDescent as GradientDescent
+from logreg_jax.solvers.minibatch.description import MiniBatch as MiniBatch
+from logreg_jax.solvers.traced.solve import Solution as Solution
+from logreg_jax.solvers.traced.solve import solve as solve
+from logreg_jax.stats.assumptions import Assumptions as Assumptions
+from logreg_jax.stats.assumptions import check_assumptions as check_assumptions
+from logreg_jax.stats.effects import Effect as Effect
+from logreg_jax.stats.effects import marginal_effects as marginal_effects
+from logreg_jax.stats.evaluation import Evaluation as Evaluation
+from logreg_jax.stats.evaluation import evaluate as evaluate
+from logreg_jax.stats.influence import Influence as Influence
+from logreg_jax.stats.influence import influence as influence
+from logreg_jax.stats.likelihood import Bounds as Bounds
+from logreg_jax.stats.likelihood import RatioTest as RatioTest
+from logreg_jax.stats.likelihood import compare as compare
+from logreg_jax.stats.likelihood import profile_intervals as profile_intervals
+from logreg_jax.stats.likelihood import term_tests as term_tests
+
+__version__: str
