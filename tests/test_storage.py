@@ -33,6 +33,24 @@ def test_a_version_1_file_keeps_its_own_conventions():
     close(100 * lr.influence(model, rows).leverage.sum(), 2)  # the weights are still copies
 
 
+def test_a_version_1_multinomial_predicts_as_its_release_did():
+    model = lr.load(VERSION_1.with_name("multinomial_v1.json"))
+    assert (model.family.name, model.coef.shape) == ("multinomial", (3, 4))
+    then = [0.005816767947566724, 0.9020084361451602, 0.0820735696947241, 0.010101226212548917]
+    np.testing.assert_allclose(model.predict_proba([[0.5, -1, 2]]), [then], rtol=1e-14)
+
+
+def test_the_file_names_the_family(tmp_path):
+    path = tmp_path / "model.json"
+    lr.fit(T_X, T_Y, multinomial=True).save(path)
+    assert lr.load(path).predict_proba(T_X).shape == (10, 2)
+    text = path.read_text()
+    for other, message in [("binary", "theta is not"), ("probit", "family is unknown")]:
+        path.write_text(text.replace('"family": "multinomial"', f'"family": "{other}"'))
+        with pytest.raises(lr.InputError, match=message):
+            lr.load(path)
+
+
 def test_a_loaded_model_predicts_bit_for_bit(default, tmp_path):
     X, y = simulate_classes(200, 3, 3)
     separated = default.assign(

@@ -16,6 +16,8 @@ from logreg_jax.runtime.engines import AnyArray, namespace, pytree, static
 
 # An offset that makes a probability exactly 0 or 1, and keeps every product finite.
 SATURATED = 1e30
+# A separating direction raises each separated training row by at least 1; less is rounding.
+ON_THE_BOUNDARY = 1e-5
 
 
 @pytree
@@ -26,6 +28,8 @@ class Binary:
     own: Callable[[AnyArray, AnyArray], AnyArray] | None = static(default=None)
     smooth: bool = static(default=True)
     name, layout, outputs = "binary", Layout(()), 1
+    event = 1  # the class that a threshold decides on
+    scored = range(1, 2)  # the classes that `probabilities` gives
 
     @property
     def max_curvature(self) -> AnyArray:
@@ -62,6 +66,14 @@ class Binary:
         with np.errstate(invalid="ignore"):  # incomplete rows
             return -np.logaddexp(0, np.column_stack([z, -z]))
 
+    def choose(self, probability: np.ndarray, threshold: float) -> np.ndarray:
+        """Each row's predicted class; −1 for NaN."""
+        return np.where(np.isnan(probability), -1, probability >= threshold)
+
+    def limit(self, z: np.ndarray, lean: np.ndarray) -> np.ndarray:
+        """z + ∞·lean, where `lean` is what a separating direction adds to the logits."""
+        return np.where((abs(lean) > ON_THE_BOUNDARY) & ~np.isnan(z), np.copysign(np.inf, lean), z)
+
     def null_logits(self, totals: np.ndarray) -> np.ndarray:
         """The intercepts that give each class its share of `totals`."""
         return np.diff(np.log(totals))
@@ -84,7 +96,11 @@ class Multinomial:
     """One logit per row and class, under the softmax loss. Methods mirror those of `Binary`."""
 
     outputs: int = static()
-    name, own, smooth, max_curvature = "multinomial", None, True, 0.5
+    name, own, smooth, max_curvature, event = "multinomial", None, True, 0.5, None
+
+    @property
+    def scored(self) -> range:
+        return range(self.outputs)
 
     @property
     def layout(self) -> Layout:
@@ -114,12 +130,21 @@ class Multinomial:
         return terms.probability, terms.probability
 
     def probabilities(self, z: np.ndarray) -> np.ndarray:
-        with np.errstate(invalid="ignore"):  # incomplete rows
-            return Softmax(z).probability
+        return np.exp(self.log_probabilities(z))
 
     def log_probabilities(self, z: np.ndarray) -> np.ndarray:
-        with np.errstate(invalid="ignore", divide="ignore"):
-            return Softmax(z).log_probability
+        """Saved models promise the bits of this order of sums, which `Softmax` need not keep."""
+        with np.errstate(invalid="ignore"):  # incomplete rows
+            shifted = z - z.max(axis=1, keepdims=True)
+            rivals = np.exp(shifted)
+            rivals[np.arange(len(z)), shifted.argmax(axis=1)] = 0
+            return shifted - np.log1p(rivals.sum(axis=1, keepdims=True))
+
+    def choose(self, probability: np.ndarray, threshold: float) -> np.ndarray:
+        return np.where(np.isnan(probability[:, 0]), -1, probability.argmax(axis=1))
+
+    def limit(self, z: np.ndarray, lean: np.ndarray) -> np.ndarray:
+        return Binary().limit(z, lean - lean.max(axis=1, keepdims=True))
 
     def null_logits(self, totals: np.ndarray) -> np.ndarray:
         return np.log(totals) - np.log(totals[0])
@@ -140,6 +165,12 @@ class Multinomial:
 
 
 Family: TypeAlias = Binary | Multinomial
+
+
+def families(classes: int) -> dict[str, Family]:
+    """By name, those that can model so many classes."""
+    every: list[Family] = [Binary(), Multinomial(classes)]
+    return {family.name: family for family in every if classes == 2 or family.event is None}
 
 
 def probabilities(z: np.ndarray) -> np.ndarray:

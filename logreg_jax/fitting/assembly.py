@@ -72,6 +72,7 @@ def assemble(
     notes = [*(table.notes if table else []), *_why_unconverged(task, objective, result, settings)]
     steps = result.history
     return Model(
+        family=task.family,
         names=dataset.names,
         classes=dataset.classes,
         status=result.status.label,
@@ -83,7 +84,7 @@ def assemble(
         direction=None if result.separation is None else result.separation.direction,
         recipe=dataset.recipe,
         method=method,
-        measures=_measures(task, objective, result, method, clusters),
+        **vars(_measures(task, objective, result, method, clusters)),
         notes=tuple(dict.fromkeys(notes)),
         history=History(*map(np.array, zip(*steps, strict=True))) if steps else None,
         dependences=None

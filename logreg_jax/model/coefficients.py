@@ -65,6 +65,10 @@ def quantile(level: float, df: int | None) -> float:
     return -float(stdtrit(df, (1 - level) / 2))
 
 
+def limit_name(limit: float) -> str:
+    return "undetermined" if np.isnan(limit) else f"{limit:+}"
+
+
 def square_root(covariance: np.ndarray) -> np.ndarray:
     """R with RᵀR = covariance, which may be singular, and in any units."""
     errors = np.sqrt(np.maximum(covariance.diagonal(), 0))

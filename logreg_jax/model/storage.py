@@ -3,10 +3,11 @@
 import json
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
+from logreg_jax.core.families import families
 from logreg_jax.core.layout import History
 from logreg_jax.data.inputs import Recipe
 from logreg_jax.data.table import Label
@@ -14,30 +15,32 @@ from logreg_jax.data.weights import WEIGHT_TYPES
 from logreg_jax.errors import InputError
 from logreg_jax.model.coefficients import square_root
 from logreg_jax.model.dependences import Dependences
-from logreg_jax.model.fitted import Model
-from logreg_jax.model.records import Measures, Method
+from logreg_jax.model.records import Measures, Method, Record
 from logreg_jax.runtime.display import strict
 from logreg_jax.runtime.output import PathArgument, atomically
 from logreg_jax.runtime.schema import build
 from logreg_jax.status import EXPLANATIONS
 
+R = TypeVar("R", bound=Record)
+
 FORMAT, VERSION = "logreg_jax model", 2
 LIMITS = {"+inf": np.inf, "-inf": -np.inf, "undetermined": np.nan}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Stored:
     """The file's keys. Python prints each float so that it reads back to the same bits."""
 
     format: str
     version: int
+    family: str
     names: tuple[str, ...]
     classes: tuple[Label, ...]
     status: str
     threshold: float
-    centre: tuple[float, ...]
-    theta: tuple[float, ...]
-    direction: tuple[float, ...] | None
+    centre: np.ndarray
+    theta: np.ndarray
+    direction: np.ndarray | None
     aliased: tuple[int, ...]
     limits: dict[str, tuple[int, ...]]
     recipe: Recipe
@@ -45,27 +48,28 @@ class Stored:
     measures: Measures
     notes: tuple[str, ...]
     history: dict[str, tuple[float | None, ...]] | None
-    # Matrices are checked as arrays, which is far quicker.
-    covariance_root: Any = None
-    centred_covariance: Any = None  # version 1 has this instead
-    null_space: Any = None
-    slack: tuple[float, ...] | None = None
+    covariance_root: np.ndarray | None = None
+    centred_covariance: np.ndarray | None = None  # version 1 has this instead
+    null_space: np.ndarray | None = None
+    slack: np.ndarray | None = None
 
 
-def save(model: Model, path: PathArgument) -> None:
-    if not np.isfinite([*model.theta, model.measures.cost]).all():
+def save(model: Record, path: PathArgument) -> None:
+    if not np.isfinite([*model.theta, model.cost]).all():
         raise InputError("This fit diverged to values that are not finite, so it cannot be saved.")
-    document = {field.name: getattr(model, field.name, None) for field in fields(Stored)}
-    document |= {name: asdict(getattr(model, name)) for name in ("recipe", "method", "measures")}
-    matches = {
-        name: np.isclose(model.limits, limit, equal_nan=True) for name, limit in LIMITS.items()
-    }
     history = model.history
-    document |= {
+    document = {field.name: vars(model).get(field.name) for field in fields(Stored)} | {
         "format": FORMAT,
         "version": VERSION,
+        "family": model.family.name,
         "aliased": np.flatnonzero(model.is_aliased),
-        "limits": {name: np.flatnonzero(match) for name, match in matches.items()},
+        "limits": {
+            name: np.flatnonzero(np.isclose(model.limits, limit, equal_nan=True))
+            for name, limit in LIMITS.items()
+        },
+        "recipe": asdict(model.recipe),
+        "method": asdict(model.method),
+        "measures": model.measures(),
         "history": history and {"cost": history.cost, "gradient_norm": history.gradient_norm},
     }
     del document["centred_covariance"]
@@ -76,16 +80,14 @@ def save(model: Model, path: PathArgument) -> None:
         file.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
 
 
-def load(path: PathArgument) -> Model:
-    """Read a model that `Model.save` wrote. It predicts bit for bit as the original did."""
+def read(kind: type[R], path: PathArgument) -> R:
     try:
         document = json.loads(Path(path).read_bytes())
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except (ValueError, RecursionError) as error:
-        raise InputError(
-            f"{path} is damaged or not a model file: it is not JSON ({error})."
-        ) from error
+        problem = f"it is not JSON ({error})"
+        raise InputError(f"{path} is damaged or not a model file: {problem}.") from error
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise InputError(f"{path} is not a logreg_jax model. Write one with --out or Model.save.")
     if type(version := document.get("version")) is int and version > VERSION:
@@ -94,66 +96,62 @@ def load(path: PathArgument) -> Model:
             "Upgrade logreg_jax to read it."
         )
     try:
-        return _model(build(Stored, document, ""))
+        stored = _version_1(document) if version == 1 else build(Stored, document, "")
+        return _restored(kind, stored)
     except (ValueError, TypeError, OverflowError) as error:
         raise InputError(f"{path} is damaged: {error}") from error
 
 
-def _model(stored: Stored) -> Model:
-    size, p = len(stored.theta), len(stored.names) + 1
+def _version_1(document: dict[str, object]) -> Stored:
+    """It named neither the family nor the kind of weights."""
+    stored = build(Stored, document | {"family": "binary"}, "")
+    if len(stored.theta) > len(stored.names) + 1:
+        stored = replace(stored, family="multinomial")
+    if "weights" in stored.recipe.roles and stored.measures.aic is not None:  # as whole ones were
+        stored = replace(stored, method=replace(stored.method, weight_type="frequency"))
+    return stored
 
-    def array(name: str, *shape: int) -> Any:
-        if (values := getattr(stored, name)) is None:
-            return None
-        values = np.array(values, float)
-        _check(
-            values.shape == shape and np.isfinite(values).all(),
-            f"{name} is not {shape} finite numbers",
-        )
-        return values
 
+def _restored(kind: type[R], stored: Stored) -> R:
     _check(stored.version in (1, VERSION), "the version is unknown")
     _check(stored.method.weight_type in (None, *WEIGHT_TYPES), "the kind of weights is unknown")
     _check(stored.status in EXPLANATIONS, "the status is unknown")
     _check(len(set(stored.classes)) == len(stored.classes) >= 2, "it needs two distinct classes")
-    _check(
-        size == p * len(stored.classes) or (size, len(stored.classes)) == (p, 2),
-        "theta has the wrong length",
-    )
+    possible = families(len(stored.classes))
+    _check(stored.family in possible, "the family is unknown, or does not suit the classes")
     _check(stored.limits.keys() == LIMITS.keys(), "a kind of limit is unknown or missing")
-    positions = [*stored.aliased, *(at for some in stored.limits.values() for at in some)]
-    _check(all(0 <= at < size for at in positions), "a coefficient's position is out of range")
+    size = (len(stored.names) + 1) * possible[stored.family].outputs
+    _check_arrays(stored, size)
     _check_design(stored)
     limits = np.zeros(size)
     for name, some in stored.limits.items():
         limits[list(some)] = LIMITS[name]
-    method, dependences = stored.method, None
-    if stored.version == 1 and "weights" in stored.recipe.roles and stored.measures.aic is not None:
-        method = replace(method, weight_type="frequency")  # as all whole weights were
+    values = vars(stored) | vars(stored.measures)
+    values |= {
+        "family": possible[stored.family],
+        "is_aliased": np.isin(np.arange(size), stored.aliased),
+        "limits": limits,
+        "history": _history(stored.history),
+    }
+    if stored.centred_covariance is not None:
+        values["covariance_root"] = square_root(stored.centred_covariance)
+    if stored.null_space is not None and stored.slack is not None:
+        values["dependences"] = Dependences(stored.null_space, stored.slack)
+    return kind(**{field.name: values.get(field.name) for field in fields(kind)})
+
+
+def _check_arrays(stored: Stored, size: int) -> None:
     _check((stored.null_space is None) == (stored.slack is None), "null_space and slack disagree")
-    if stored.slack is not None:
-        count = len(stored.slack)
-        dependences = Dependences(array("null_space", p, count), array("slack", count))
-    covariance = array("centred_covariance", size, size)
-    root = array("covariance_root", size, size) if covariance is None else square_root(covariance)
-    return Model(
-        names=stored.names,
-        classes=stored.classes,
-        status=stored.status,
-        centre=array("centre", p - 1),
-        theta=array("theta", size),
-        covariance_root=root,
-        is_aliased=np.isin(np.arange(size), stored.aliased),
-        limits=limits,
-        direction=array("direction", size),
-        recipe=stored.recipe,
-        method=method,
-        measures=stored.measures,
-        notes=stored.notes,
-        threshold=stored.threshold,
-        history=_history(stored.history),
-        dependences=dependences,
-    )
+    d, relations = len(stored.names), 0 if stored.slack is None else len(stored.slack)
+    shapes = {"centre": (d,), "null_space": (d + 1, relations), "slack": (relations,)}
+    shapes |= dict.fromkeys(["theta", "direction"], (size,))
+    shapes |= dict.fromkeys(["covariance_root", "centred_covariance"], (size, size))
+    for name, shape in shapes.items():
+        if (values := vars(stored)[name]) is not None:
+            sound = values.shape == shape and np.isfinite(values).all()
+            _check(sound, f"{name} is not {shape} finite numbers")
+    positions = [*stored.aliased, *(at for some in stored.limits.values() for at in some)]
+    _check(all(0 <= at < size for at in positions), "a coefficient's position is out of range")
 
 
 def _check_design(stored: Stored) -> None:
@@ -165,21 +163,18 @@ def _check_design(stored: Stored) -> None:
     for part in design.parts:  # this parses the expression, which refuses all but arithmetic
         _check(part.expression.constants == len(part.constants), "a term's constants are missing")
         _check(np.isfinite(part.constants).all() and part.width > 0, "a term has no columns")
-    _check(
-        design.width == len(stored.names) and design.names == stored.names,
-        "the formula and the names disagree",
-    )
+    same = design.width == len(stored.names) and design.names == stored.names
+    _check(same, "the formula and the names disagree")
 
 
 def _history(stored: dict[str, tuple[float | None, ...]] | None) -> History | None:
     if stored is None:
         return None
     _check(stored.keys() == {"cost", "gradient_norm"}, "the history is incomplete")
-    return History(
-        np.array(stored["cost"], float), np.array(stored["gradient_norm"], float), None, None
-    )
+    cost, gradient_norm = (np.array(stored[key], float) for key in ("cost", "gradient_norm"))
+    return History(cost, gradient_norm, None, None)
 
 
-def _check(condition: Any, problem: str) -> None:
+def _check(condition: object, problem: str) -> None:
     if not condition:
         raise InputError(f"{problem}.")

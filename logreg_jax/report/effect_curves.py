@@ -79,7 +79,7 @@ class EffectCurves:
             raise unknown("variable", variable, self.columns)
         model, column = self._model, self.columns[variable]
         ax = prepared(
-            ax, "", variable, "probability" + f" of {model.positive}" * (not model.multinomial)
+            ax, "", variable, "probability" + f" of {model.positive}" * (model.positive is not None)
         )
         grid = _grid(column, GRID, 0.0)
         rows, discrete = self._rows(variable, grid), isinstance(grid, Factor) or len(grid) <= 2
@@ -93,7 +93,7 @@ class EffectCurves:
             )
             ax.set_xticks(x, [label(name) for name in names], rotation=45 * (len(x) > 4))
             ax.margins(x=0.2)
-        if model.multinomial:
+        if model.positive is None:
             for line, name in zip(lines, model.classes, strict=True):
                 line.set_label(label(name))
         elif model.covariance_root is not None:
@@ -102,7 +102,7 @@ class EffectCurves:
                 ax.vlines(x, band.low, band.high)
             else:
                 ax.fill_between(x, band.low, band.high, alpha=0.25, linewidth=0)
-        if not (discrete or model.multinomial or isinstance(column, Factor)):
+        if not (discrete or model.positive is None or isinstance(column, Factor)):
             every = slice(None, None, max(len(self._y) // 800, 1))
             ax.plot(column[every], self._y[every], "|", color="#333333", alpha=0.25)
         return legend(ax)

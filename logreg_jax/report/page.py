@@ -34,7 +34,7 @@ def write_report(
     except InputError as error:
         assumptions, unchecked = None, str(error)
     scoring = [plots.roc, plots.precision_recall, plots.calibration]
-    scoring += [] if model.multinomial else [plots.threshold_trade_off]
+    scoring += [] if model.positive is None else [plots.threshold_trade_off]
     ratios = len(plots.odds_ratio_rows(model))
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__ or "", ""), autoescape=True, trim_blocks=True

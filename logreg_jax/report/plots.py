@@ -10,7 +10,6 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from logreg_jax.core.layout import History
 from logreg_jax.errors import InputError
 from logreg_jax.model.fitted import Model
-from logreg_jax.model.summary import modelled_classes
 from logreg_jax.report.canvas import GREY, label, legend, prepared
 from logreg_jax.report.effect_curves import effect_curve
 from logreg_jax.stats.evaluation import Evaluation
@@ -31,18 +30,12 @@ MOST_POINTS = 1000
 def odds_ratio_rows(model: Model) -> list[tuple[str, float, float, float]]:
     """Name, estimate and interval of each coefficient; of very many, the clearest."""
     table = model.coefficients()
-    entries = [
-        (name if c is None else f"{model.classes[c]}: {name}", j if c is None else (j, c))
-        for c in (modelled_classes(model) if model.multinomial else [None])
-        for j, name in enumerate(table.names)
-        if j or not model.method.intercept
-    ]
-    clarity = np.nan_to_num(abs(np.where(np.isnan(table.z), table.estimate, table.z)))
+    intercepts = model.family.outputs if model.method.intercept else 0
+    entries = [(text, at) for text, _, at in model.listed() if at >= intercepts]
+    clarity = np.nan_to_num(abs(np.where(np.isnan(table.z), table.estimate, table.z))).ravel()
     kept = sorted(np.argsort([-clarity[at] for _, at in entries])[:MOST_ODDS_RATIOS])
-    return [
-        (name, table.estimate[at], table.low[at], table.high[at])
-        for name, at in (entries[i] for i in kept)
-    ]
+    logs = np.stack([table.estimate, table.low, table.high]).reshape(3, -1)
+    return [(entries[i][0], *logs[:, entries[i][1]]) for i in kept]
 
 
 def odds_ratios(model: Model, ax: Axes | None = None) -> Axes:

@@ -40,7 +40,7 @@ class PredictionWriter:
     def _header(self) -> bytes:
         scores = (
             [f"probability_{label}" for label in self.model.classes]
-            if self.model.multinomial
+            if self.model.positive is None
             else ["probability"]
         )
         own = [*scores, "class", *["low", "high"] * (self.level is not None)]

@@ -65,7 +65,7 @@ class Bootstrap(Shown):
         table, classes = self.model.coefficients(), self.model.classes
         names = (
             [f"{c}: {name}" for name in table.names for c in classes]
-            if self.model.multinomial
+            if self.model.positive is None
             else table.names
         )
         columns = (part.ravel() for part in (table.estimate, self.se, *self.intervals(level)))

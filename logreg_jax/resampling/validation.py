@@ -11,7 +11,7 @@ from logreg_jax.data.dataset import Dataset
 from logreg_jax.data.labels import label_factor
 from logreg_jax.errors import InputError, unknown
 from logreg_jax.fitting.task import whole_number
-from logreg_jax.model.fitted import ON_THE_BOUNDARY, Model
+from logreg_jax.model.fitted import Model
 from logreg_jax.resampling.folds import fit_folds
 from logreg_jax.resampling.paths import Grid, make_grid
 from logreg_jax.resampling.study import Fit, Study, open_study
@@ -231,8 +231,7 @@ def _score(
     for own, fit in zip(z, fits, strict=True):
         if fit.direction is not None:
             lean = _logits(study, index, [fit.direction])[0]
-            lean = lean - lean.max(axis=1, keepdims=True) if dataset.multinomial else lean
-            np.copyto(own, np.copysign(np.inf, lean), where=abs(lean) > ON_THE_BOUNDARY)
+            own[:] = study.task.family.limit(own, lean)
     offset = 0.0 if dataset.offset is None else dataset.offset[index]
     y, weights = dataset.y[index], None if dataset.weights is None else dataset.weights[index]
     size = float(len(index) if weights is None else weights.sum())

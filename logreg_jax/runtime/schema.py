@@ -7,6 +7,8 @@ import typing
 from dataclasses import MISSING, fields, is_dataclass
 from typing import Any
 
+import numpy as np
+
 from logreg_jax.errors import InputError, unknown
 
 NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
@@ -19,13 +21,14 @@ def build(kind: Any, value: Any, where: str) -> Any:
         return _one_of(arguments, value, where)
     if is_dataclass(kind):
         return _record(kind, _require(dict, "a table", value, where), where)
+    if kind is np.ndarray:  # far quicker than number by number
+        return np.array(_require(list, "a list", value, where), float)
     if origin is dict:
         items = _require(dict, "a table", value, where).items()
         return {key: build(arguments[1], item, f"{where}.{key}") for key, item in items}
     if origin is tuple:
-        return tuple(
-            build(arguments[0], item, where) for item in _require(list, "a list", value, where)
-        )
+        items = _require(list, "a list", value, where)
+        return tuple(build(arguments[0], item, where) for item in items)
     if type(value) is int and abs(value) > sys.float_info.max:
         raise InputError(f"{where} is too large a number.")
     if kind is float and type(value) is int:
@@ -43,13 +46,9 @@ def _require(kind: Any, name: str, value: Any, where: str) -> Any:
 
 def _one_of(kinds: tuple[Any, ...], value: Any, where: str) -> Any:
     """The error is that of the alternative which `value` looks like, or else of the first."""
-    shapes = [dict] if isinstance(value, dict) else [tuple] if isinstance(value, list) else []
+    wanted = tuple if isinstance(value, list) else type(value)
     for kind in kinds:
-        if (
-            type(value) is kind
-            or typing.get_origin(kind) in shapes
-            or (is_dataclass(kind) and dict in shapes)
-        ):
+        if wanted is (dict if is_dataclass(kind) else typing.get_origin(kind) or kind):
             return build(kind, value, where)
     return build(kinds[0], value, where)
 

@@ -82,7 +82,7 @@ def check_assumptions(
         ids = _id_column(model, data, keywords)
     with revisit(model, data, y, keywords | {"ids": ids}) as fit:
         processes.require_alone("The check of assumptions")
-        binary = not model.multinomial and fit.estimate.root is not None
+        binary = model.positive is not None and fit.estimate.root is not None
         vif = predictors.inflation(fit)
         bends = predictors.linearity(fit) if binary else {}
         effects = predictors.confounding(fit) if binary else {}
@@ -135,7 +135,7 @@ def _independence(fit: Revisit, id_name: str) -> Check:
 
 def _overdispersion(model: Model) -> Check | None:
     """Pearson's test, for rows of several trials."""
-    dispersion, df = model.measures.dispersion, model.measures.df_residual
+    dispersion, df = model.dispersion, model.df_residual
     if dispersion is None or df is None:
         return None
     p = float(chdtrc(df, dispersion * df))
@@ -156,7 +156,7 @@ def _serial_correlation(fit: Revisit) -> Check:
     dataset, rows = fit.task.dataset, fit.estimate.rows
     in_order = np.count_nonzero(np.diff(dataset.y, axis=0)) <= 1
     counts = dataset.repeats is not None and dataset.repeats.max() > 1
-    if in_order or counts or fit.model.multinomial:
+    if in_order or counts or fit.model.positive is None:
         why = "are sorted by the outcome" if in_order else "are counts, or have several classes"
         return Check(
             None, np.nan, f"No repeated ids were seen. The rows {why}, so their order says nothing."

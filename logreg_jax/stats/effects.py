@@ -15,7 +15,7 @@ from logreg_jax.data.table import Column, Factor, Label, Table
 from logreg_jax.errors import unknown
 from logreg_jax.fitting.task import Task
 from logreg_jax.model.coefficients import wald
-from logreg_jax.model.fitted import ON_THE_BOUNDARY, Model
+from logreg_jax.model.fitted import Model
 from logreg_jax.runtime import processes
 from logreg_jax.runtime.display import Results, number, p_value
 from logreg_jax.runtime.matrices import dense_rows
@@ -98,7 +98,7 @@ def _inferred(model: Model, mean: _Mean, level: float) -> Effect:
     value, se = np.nan if mean.reason else mean.value, np.nan
     if model.covariance_root is not None and not mean.reason:
         se = float(np.linalg.norm(model.covariance_root @ mean.gradient))
-    table = wald((), np.array([value]), np.array([se]), level, model.measures.df_tests)
+    table = wald((), np.array([value]), np.array([se]), level, model.df_tests)
     return Effect._make([*np.concatenate(table[1:7]).tolist(), mean.kind, mean.reason])
 
 
@@ -127,7 +127,7 @@ class _Average:
         z = self._z + change @ self._model.theta[1:][columns]
         if self._model.direction is not None:
             lean = self._lean + change @ self._model.direction[1:][columns]
-            z = np.where(abs(lean) > ON_THE_BOUNDARY, np.copysign(np.inf, lean), z)
+            z = self._model.family.limit(z, lean)
         return probabilities(z), probabilities(-z)
 
     def _column_sums(self, per_row: np.ndarray) -> np.ndarray:

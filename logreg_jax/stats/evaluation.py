@@ -98,20 +98,24 @@ def evaluate(
     Bayes threshold for `costs` = (of a false positive, of a false negative). Keep it with
     `model.with_threshold(result.threshold)`.
     """
-    if model.multinomial and (threshold, costs) != (None, None):
+    if model.positive is None and (threshold, costs) != (None, None):
         raise InputError("A multinomial model predicts its likeliest class, with no threshold.")
     dataset = reread(model, data, y, keywords, as_fitted=False)
     z = _logits(model, dataset)
     rows, k = Outcomes.of(z, dataset.y, dataset.weights), len(model.classes)
     if len(rows.y) == 0:
         raise InputError("No rows have a positive weight.")
-    p, scored = probabilities(rows.z), list(range(k)) if model.multinomial else [1]
+    p, scored = probabilities(rows.z), list(range(k)) if model.positive is None else [1]
     curves = {
-        model.classes[c]: Curve.of(p[:, c] if model.multinomial else p, rows.y == c, rows.weights)
+        model.classes[c]: Curve.of(
+            p[:, c] if model.positive is None else p, rows.y == c, rows.weights
+        )
         for c in scored
     }
     cut = (
-        None if model.multinomial else _threshold(model, curves[model.classes[1]], threshold, costs)
+        None
+        if model.positive is None
+        else _threshold(model, curves[model.classes[1]], threshold, costs)
     )
     confusion = np.bincount(
         rows.y.astype(int) * k + model.choose(p, cut), rows.weights, k * k

@@ -32,7 +32,7 @@ def reread(model: Model, data: Any, y: Any, keywords: dict[str, Any], as_fitted:
     spec = DataSpec(
         **roles,
         options=options,
-        multinomial=model.multinomial,
+        multinomial=model.family.name == "multinomial",
         class_weight=dict(zip(model.classes, factors, strict=True)) if factors else None,
         weight_type=model.method.weight_type if as_fitted else "sampling",
     )

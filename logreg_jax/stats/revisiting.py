@@ -126,5 +126,5 @@ def require_likelihood(model: Model, purpose: str) -> None:
 
 
 def require_binary(model: Model, purpose: str) -> None:
-    if model.multinomial:
+    if model.positive is None:
         raise InputError(f"{purpose} are for binary models.")
