@@ -1,8 +1,6 @@
 """From an estimate to a `Model`: covariance, limits, goodness of fit and notes."""
 
 import math
-from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,16 +13,12 @@ from logreg_jax.fitting import separation
 from logreg_jax.fitting.covariance import sandwich
 from logreg_jax.fitting.estimates import Estimate
 from logreg_jax.fitting.task import Task
-from logreg_jax.fitting.unpenalised import maximum_likelihood
 from logreg_jax.model.coefficients import INTERCEPT, square_root
 from logreg_jax.model.dependences import Dependences
 from logreg_jax.model.fitted import Model
 from logreg_jax.model.records import Measures, Method
-from logreg_jax.rows import with_columns
 from logreg_jax.runtime import processes
 from logreg_jax.solvers.choice import describe
-from logreg_jax.solvers.minibatch.description import MiniBatch
-from logreg_jax.solvers.minimise import Settings, minimise
 from logreg_jax.solvers.objective import Objective
 from logreg_jax.solvers.planning import MOST_MATRIX_PARAMETERS
 from logreg_jax.status import Outcome
@@ -33,43 +27,19 @@ from logreg_jax.status import Outcome
 FEWEST_CLUSTERS = 5
 
 
-class Choices(NamedTuple):
-    l2: float = 0.0
-    l1: float = 0.0
-    standardize: bool = False
-    firth: bool = False
-    covariance: str | None = "auto"
-
-
 def assemble(
-    task: Task, objective: Objective, result: Estimate, choices: Choices, settings: Settings
+    task: Task, objective: Objective, result: Estimate, null_loss: float, hopeless: bool
 ) -> Model:
     dataset, rows = task.dataset, task.rows
     _require_distinct_names(task)
-    if not objective.penalty.entries.any():
-        choices = choices._replace(l2=0.0, l1=0.0)
     clusters = _count_clusters(dataset)
-    kind, reason = _kind_of_errors(task, result, choices, clusters)
-    method = Method(
-        intercept=task.intercept,
-        l2=choices.l2,
-        l1=choices.l1,
-        standardize=bool(choices.standardize),
-        firth=choices.firth,
-        class_weight=dataset.class_weight,
-        covariance=kind,
-        no_errors_because=reason,
-        solver=describe(settings.solver),
-        steps=result.steps,
-        device=rows.device
-        + (f" in each of {processes.count()} processes" * (processes.count() > 1)),
-        precision=rows.dtype.name,
-        engine=rows.machine.engine,
-        weight_type=dataset.weight_type,
-        proportions=dataset.y.dtype.kind == "f" and "trials" not in dataset.given,
-    )
-    table = dataset.table
-    notes = [*(table.notes if table else []), *_why_unconverged(task, objective, result, settings)]
+    method = _method(task, objective, result, clusters)
+    notes = list(dataset.table.notes if dataset.table else ())
+    if hopeless:
+        notes.append(
+            "The rows are separated, so no finite optimum exists. The default solver gives its "
+            "limits."
+        )
     steps = result.history
     return Model(
         family=task.family,
@@ -78,19 +48,43 @@ def assemble(
         status=result.status.label,
         centre=rows.centre,
         theta=task.symmetric(result.theta, objective),
-        covariance_root=_covariance_root(task, result, kind),
+        covariance_root=_covariance_root(task, result, method.covariance),
         is_aliased=result.aliased,
         limits=limits(task, result),
         direction=None if result.separation is None else result.separation.direction,
         recipe=dataset.recipe,
         method=method,
-        **vars(_measures(task, objective, result, method, clusters)),
+        **vars(_measures(task, objective, result, method, clusters, null_loss)),
         notes=tuple(dict.fromkeys(notes)),
         history=History(*map(np.array, zip(*steps, strict=True))) if steps else None,
         dependences=None
         if result.null_space is None
         else Dependences.learn(result.null_space, dataset.X, rows.centre, dataset.weights),
     )
+
+
+def _method(task: Task, objective: Objective, result: Estimate, clusters: int | None) -> Method:
+    """A field of `Spec` is recorded if `Method` has one of its name."""
+    dataset, rows, count = task.dataset, task.rows, processes.count()
+    asked = {
+        name: value for name, value in vars(task.spec).items() if name in Method.__match_args__
+    }
+    if not objective.penalty.entries.any():
+        asked |= {"l2": 0.0, "l1": 0.0}
+    reason = _why_no_errors(task, objective, result, clusters)
+    found = {
+        "class_weight": dataset.class_weight,
+        "covariance": None if reason else _kind_of_errors(task),
+        "no_errors_because": reason,
+        "solver": describe(task.spec.solver),
+        "steps": result.steps,
+        "device": rows.device if count == 1 else f"{rows.device} in each of {count} processes",
+        "precision": rows.dtype.name,
+        "engine": rows.machine.engine,
+        "weight_type": dataset.weight_type,
+        "proportions": dataset.y.dtype.kind == "f" and "trials" not in dataset.given,
+    }
+    return Method(**asked | found)
 
 
 def limits(task: Task, result: Estimate) -> np.ndarray:
@@ -102,7 +96,7 @@ def limits(task: Task, result: Estimate) -> np.ndarray:
 
 def _require_distinct_names(task: Task) -> None:
     if task.dataset.table is not None:
-        names = [INTERCEPT] * task.intercept + list(task.dataset.names)
+        names = (INTERCEPT, *task.dataset.names) if task.intercept else task.dataset.names
         if len(set(names)) < len(names):
             twice = next(name for name in names if names.count(name) > 1)
             raise InputError(
@@ -118,30 +112,32 @@ def _count_clusters(dataset: Dataset) -> int | None:
     return len(np.unique(processes.concatenate(present)))
 
 
-def _kind_of_errors(
-    task: Task, result: Estimate, choices: Choices, clusters: int | None
-) -> tuple[str | None, str | None]:
-    """The kind of covariance, or the reason why there is none."""
-    reasons = {
-        "A penalty biases the estimates, so the usual errors and p-values do not hold.": choices.l1
-        or choices.l2,
-        "The fit did not reach a finite optimum.": result.status
-        not in (Outcome.CONVERGED, Outcome.SEPARATED),
-        "They were turned off with covariance=None.": choices.covariance is None,
-        f"There are more than {MOST_MATRIX_PARAMETERS:,} parameters.": task.size
-        > MOST_MATRIX_PARAMETERS,
-        "The Hessian is singular to rounding.": result.root is None,
-        f"Cluster-robust errors, p-values and intervals need at least {FEWEST_CLUSTERS} clusters, "
-        f"not {clusters}. If the ids repeat across strata, make them unique.": clusters is not None
-        and clusters < FEWEST_CLUSTERS,
-    }
-    for reason, applies in reasons.items():
-        if applies:
-            return None, reason
-    kind = choices.covariance
-    if clusters is not None:
-        return "cluster" if kind in ("auto", "HC0") else f"cluster {kind}", None
-    return ("model" if task.dataset.counted else "HC0") if kind == "auto" else kind, None
+def _why_no_errors(
+    task: Task, objective: Objective, result: Estimate, clusters: int | None
+) -> str | None:
+    if objective.penalty.entries.any():
+        return "A penalty biases the estimates, so the usual errors and p-values do not hold."
+    if result.status not in (Outcome.CONVERGED, Outcome.SEPARATED):
+        return "The fit did not reach a finite optimum."
+    if task.spec.covariance is None:
+        return "They were turned off with covariance=None."
+    if task.size > MOST_MATRIX_PARAMETERS:
+        return f"There are more than {MOST_MATRIX_PARAMETERS:,} parameters."
+    if result.root is None:
+        return "The Hessian is singular to rounding."
+    if clusters is not None and clusters < FEWEST_CLUSTERS:
+        return (
+            f"Cluster-robust errors, p-values and intervals need at least {FEWEST_CLUSTERS} "
+            f"clusters, not {clusters}. If the ids repeat across strata, make them unique."
+        )
+    return None
+
+
+def _kind_of_errors(task: Task) -> str | None:
+    kind = task.spec.covariance
+    if "cluster" in task.dataset.given:
+        return "cluster" if kind in ("auto", "HC0") else f"cluster {kind}"
+    return ("model" if task.dataset.counted else "HC0") if kind == "auto" else kind
 
 
 def _covariance_root(task: Task, result: Estimate, kind: str | None) -> np.ndarray | None:
@@ -165,29 +161,17 @@ def _covariance_root(task: Task, result: Estimate, kind: str | None) -> np.ndarr
     return square_root(covariance)
 
 
-def _why_unconverged(
-    task: Task, objective: Objective, result: Estimate, settings: Settings
-) -> list[str]:
-    """More steps of gradient descent are no remedy if there is nothing to converge to."""
-    hopeful = result.status == Outcome.MAX_STEPS and not isinstance(
-        settings.solver, str | MiniBatch
-    )
-    small = task.rows.n_total * task.size**2 < 1e8
-    if not (hopeful and small and settings.max_steps is None) or objective.penalty.entries.any():
-        return []
-    exact = maximum_likelihood(task.rows, objective, task.null_start(), Settings())
-    note = (
-        "The rows are separated, so no finite optimum exists. The default solver gives its limits."
-    )
-    return [note] * (exact.status == Outcome.SEPARATED)
-
-
 def _measures(
-    task: Task, objective: Objective, result: Estimate, method: Method, clusters: int | None
+    task: Task,
+    objective: Objective,
+    result: Estimate,
+    method: Method,
+    clusters: int | None,
+    null_loss: float,
 ) -> Measures:
     dataset, complete = task.dataset, task.dataset.complete
     constant, saturated = trial_terms(dataset)
-    loglik, null_loss = constant - result.loss, _null_loss(task)
+    loglik = constant - result.loss
     count = int((objective.free & ~result.aliased).sum())
     true_likelihood = dataset.counted and not method.penalised
     penalty = objective.penalty.value(result.theta)
@@ -254,14 +238,3 @@ def trial_terms(dataset: Dataset) -> tuple[float, float]:
         constant = (weights / np.maximum(trials, 1) * ways).sum()
     least = (weights * entr(by_class(dataset.y, 1.0)).sum(axis=1)).sum()
     return float(processes.total(constant)), float(processes.total(least))
-
-
-def _null_loss(task: Task) -> float:
-    """The loss with no columns: the intercept, if there is one, and the offset."""
-    totals, rows, k = task.dataset.class_totals, task.rows, task.family.outputs
-    if task.dataset.offset is None:
-        shares = totals / totals.sum() if task.intercept else np.full(len(totals), 1 / len(totals))
-        return float(-totals @ np.log(shares))
-    bare = with_columns(rows, np.arange(0))
-    objective = replace(task, rows=bare).objective()
-    return minimise(bare, objective, task.null_start()[:k], Settings()).value

@@ -21,34 +21,24 @@ def estimate(
     objective: Objective,
     start: np.ndarray,
     settings: Settings,
-    *,
     warm: bool = False,
     need_covariance: bool = False,
     validation_loss: Callable[[np.ndarray], float] | None = None,
 ) -> Estimate:
-    penalised, k = objective.penalty.entries, objective.family.outputs
+    penalised = objective.penalty.entries
     if not isinstance(settings.solver, str):
         return _as_told(rows, objective, start, settings, need_covariance, validation_loss)
     if not penalised.any():
         return maximum_likelihood(
-            rows,
-            objective,
-            start,
-            settings,
-            warm=warm,
-            need_covariance=need_covariance,
+            rows, objective, start, settings, warm=warm, need_covariance=need_covariance
         )
-    if (objective.free & ~penalised)[k:].any():
+    if objective.layout.grid(objective.free & ~penalised)[1:].any():
         return _partly_penalised(rows, objective, start, settings)
     return Estimate.of(rows, objective, _minimise(rows, objective, start, settings, warm))
 
 
 def _minimise(
-    rows: Rows,
-    objective: Objective,
-    start: np.ndarray,
-    settings: Settings,
-    warm: bool = False,
+    rows: Rows, objective: Objective, start: np.ndarray, settings: Settings, warm: bool = False
 ) -> Minimum:
     if objective.penalty.is_smooth:
         return minimise_ridge(rows, objective, start, settings, warm)
@@ -100,24 +90,19 @@ def _partly_penalised(
 ) -> Estimate:
     """A penalty keeps its own coefficients finite, so only the others can be aliased or separate
     the rows. A fit of those alone settles both questions first."""
-    family = objective.family
     bare = ~objective.layout.grid(objective.penalty.entries)[:, 0]
     columns = np.flatnonzero(bare[1:])
-    entries, reduced = (
-        objective.layout.entries(columns),
-        objective.only(columns).with_penalty(lasso=None),
-    )
+    entries = objective.layout.entries(columns)
+    reduced = objective.only(columns).with_penalty(lasso=None)
     alone = maximum_likelihood(with_columns(rows, columns), reduced, start[entries], Settings())
 
-    def widened(values: np.ndarray, fill: np.ndarray | None = None) -> np.ndarray:
-        full = (
-            np.zeros((len(start), *values.shape[1:]), values.dtype) if fill is None else fill.copy()
-        )
+    def widened(values: np.ndarray, others: np.ndarray | int = 0) -> np.ndarray:
+        full = np.full((len(start), *values.shape[1:]), others, values.dtype)
         full[entries] = values
         return full
 
     if (found := alone.separation) is not None:
-        rows = separation.saturate(rows, family, found.separated)
+        rows = separation.saturate(rows, objective.family, found.separated)
         found = found._replace(
             direction=widened(found.direction), unbounded=widened(found.unbounded)
         )
@@ -126,5 +111,4 @@ def _partly_penalised(
     status = alone.status if minimum.status == Outcome.CONVERGED else minimum.status
     result = Estimate.of(rows, objective, minimum._replace(status=status))
     null_space = None if alone.null_space is None else widened(alone.null_space)
-    result = replace(result, aliased=widened(alone.aliased), null_space=null_space)
-    return replace(result, separation=found)
+    return replace(result, aliased=widened(alone.aliased), null_space=null_space, separation=found)

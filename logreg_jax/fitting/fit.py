@@ -1,62 +1,32 @@
 """`fit`: check the options, read the data, estimate, and name the results."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Unpack
 
 import numpy as np
 
 from logreg_jax.core import sums
+from logreg_jax.core.layout import Params
 from logreg_jax.data.dataset import read_dataset
-from logreg_jax.data.spec import DataSpec
-from logreg_jax.data.table import Label, ReadOptions
-from logreg_jax.errors import InputError, unknown
-from logreg_jax.fitting.assembly import Choices, assemble
-from logreg_jax.fitting.covariance import KINDS
+from logreg_jax.errors import InputError
+from logreg_jax.fitting.assembly import assemble
 from logreg_jax.fitting.dispatch import estimate
-from logreg_jax.fitting.firth import firth as fit_firth
-from logreg_jax.fitting.task import Task, non_negative, whole_number
+from logreg_jax.fitting.estimates import Estimate
+from logreg_jax.fitting.firth import firth
+from logreg_jax.fitting.spec import FitKeywords, Spec
+from logreg_jax.fitting.task import Task
+from logreg_jax.fitting.unpenalised import maximum_likelihood
 from logreg_jax.model.fitted import Model
-from logreg_jax.runtime import processes
-from logreg_jax.runtime.progress import progress_bar
-from logreg_jax.solvers.choice import resolve
+from logreg_jax.rows import with_columns
 from logreg_jax.solvers.minibatch.description import MiniBatch
-from logreg_jax.solvers.minimise import Settings
+from logreg_jax.solvers.minimise import Settings, minimise
 from logreg_jax.solvers.objective import Objective
 from logreg_jax.solvers.planning import MOST_MATRIX_PARAMETERS
 from logreg_jax.status import Outcome
 
 
-def fit(
-    data: Any,
-    y: Any = None,
-    *,
-    weights: Any = None,
-    weight_type: str | None = None,
-    class_weight: Any = None,
-    offset: Any = None,
-    trials: Any = None,
-    cluster: Any = None,
-    positive: Label | None = None,
-    options: ReadOptions | None = None,
-    intercept: bool = True,
-    multinomial: bool = False,
-    l2: float = 0.0,
-    l1: float = 0.0,
-    penalty_factor: Any = None,
-    standardize: bool = False,
-    firth: bool = False,
-    covariance: str | None = "auto",
-    solver: Any = "auto",
-    tol: float | None = None,
-    max_steps: int | None = None,
-    init: Any = None,
-    precision: str = "auto",
-    engine: str = "auto",
-    history: bool = False,
-    progress: bool | None = None,
-) -> Model:
+def fit(data: Any, y: Any = None, **keywords: Unpack[FitKeywords]) -> Model:
     """Fit a logistic regression.
 
     Args:
@@ -81,130 +51,122 @@ def fit(
             default 1e-4, or 1e-3 for the default solver on large data.
         init: `Params` or a `Model` to start from.
         precision: "auto", "float64", or "float32" for no float64 on the device at all.
+        engine: "jax", "numpy", or "auto" for NumPy if the fit would end before JAX had compiled.
         history: Keep the cost, gradient norm and parameters of every step in `model.history`.
         progress: Force the progress bar on or off.
 
     Raises:
         InputError: A `ValueError` that names what is wrong with the input.
     """
-    choices = Choices(
-        non_negative("l2", l2), non_negative("l1", l1), bool(standardize), bool(firth), covariance
-    )
-    limit = None if max_steps is None else whole_number("max_steps", max_steps, 0)
-    settings = Settings(
-        resolve(solver),
-        None if tol is None else non_negative("tol", tol),
-        limit,
-        bool(history),
-    )
-    _refuse_bad_pairings(choices, settings.solver, multinomial, cluster is not None)
-    batched = isinstance(settings.solver, MiniBatch)
-    roles = {"weights": weights, "offset": offset, "trials": trials, "cluster": cluster}
-    with (
-        processes.together(),
-        ExitStack() as stack,
-        progress_bar(progress, solver.epochs if batched else None) as observe,
-    ):
-        spec = DataSpec(
-            **roles,
-            positive=positive,
-            options=options,
-            intercept=intercept,
-            multinomial=multinomial,
-            class_weight=class_weight,
-            weight_type=weight_type,
+    with Task.open(data, y, Spec.of(keywords)) as task:
+        return model_of(task, *optimum(task))
+
+
+def optimum(task: Task) -> tuple[Objective, Estimate]:
+    """Pose the task's own objective, and estimate it."""
+    spec, rows, settings = task.spec, task.rows, task.settings
+    if task.size > MOST_MATRIX_PARAMETERS and (spec.firth or spec.solver == "newton"):
+        raise InputError(
+            f"Firth's fit and Newton's method need the whole Hessian, which is limited to "
+            f"{MOST_MATRIX_PARAMETERS:,} parameters. This model has {task.size:,}."
         )
-        dataset = read_dataset(data, y, spec)
-        if not isinstance(settings.solver, str):
-            if engine == "numpy":
-                raise InputError("Gradient descent, optax and mini-batches run on JAX.")
-            engine = "jax"
-        task = stack.enter_context(Task.open(dataset, dataset.intercept, None, precision, engine))
-        if task.size > MOST_MATRIX_PARAMETERS and (firth or settings.solver == "newton"):
-            raise InputError(
-                f"Firth's fit and Newton's method need the whole Hessian, which is limited to "
-                f"{MOST_MATRIX_PARAMETERS:,} parameters. This model has {task.size:,}."
-            )
-        scales = task.deviations(task.rows) if standardize else 1.0
-        objective = task.objective(choices.l2, choices.l1, task.factors(penalty_factor), scales)
-        settings = replace(settings, observe=observe)
-        start = _start(task, objective, settings, init)
-        if firth:
-            result = fit_firth(task.rows, objective, start, settings)
-        else:
-            result = estimate(
-                task.rows,
-                objective,
-                start,
-                settings,
-                warm=init is not None,
-                need_covariance=covariance is not None,
-                validation_loss=_validation_loss(task, solver, options, stack) if batched else None,
-            )
-        if result.status == Outcome.INVALID_INPUT:
-            task.reject_non_finite()
-        return assemble(task, objective, result, choices, settings)
+    objective = task.objective(spec.l2, spec.l1)
+    start = _start(task, objective)
+    if spec.firth:
+        result = firth(rows, objective, start, settings)
+    else:
+        with _validation_loss(task) as validation_loss:
+            warm, errors = spec.init is not None, spec.covariance is not None
+            result = estimate(rows, objective, start, settings, warm, errors, validation_loss)
+    if result.status == Outcome.INVALID_INPUT:
+        task.reject_non_finite()
+    return objective, result
 
 
-def _refuse_bad_pairings(choices: Choices, solver: Any, multinomial: bool, clustered: bool) -> None:
-    kind = choices.covariance
-    if kind is not None and kind not in KINDS:
-        raise unknown("covariance", kind, KINDS)
-    refusals = {
-        "l1 needs the default solver, which can give exact zeros.": choices.l1 and solver != "auto",
-        "firth is a penalty of its own, for binary fits with the default solver: leave out l1, l2, "
-        "multinomial and solver.": choices.firth
-        and (choices.l1 or choices.l2 or multinomial or solver != "auto"),
-        "With cluster, covariance must be 'auto', 'HC0', 'HC1' or 'CR0'.": clustered
-        and kind in ("model", "HC2", "HC3"),
-        "covariance='CR0' needs cluster.": kind == "CR0" and not clustered,
-        "HC2 and HC3 are for binary fits. Use HC0 or HC1.": multinomial and kind in ("HC2", "HC3"),
-    }
-    for message, applies in refusals.items():
-        if applies:
-            raise InputError(message)
+def model_of(task: Task, objective: Objective, result: Estimate) -> Model:
+    """Make the further fits that a summary draws on, and name the results."""
+    return assemble(task, objective, result, _null_loss(task), _hopeless(task, objective, result))
 
 
-def _start(task: Task, objective: Objective, settings: Settings, init: Any) -> np.ndarray:
-    if init is None:
-        return task.null_start() if isinstance(settings.solver, str) else np.zeros(task.size)
-    given = task.start_at(init, objective)
-    if settings.solver != "auto" or settings.max_steps is not None:
+def _start(task: Task, objective: Objective) -> np.ndarray:
+    spec = task.spec
+    if spec.init is None:
+        return np.zeros(task.size) if spec.first_order else task.null_start()
+    given = _given_start(task, objective)
+    if spec.solver != "auto" or spec.max_steps is not None:
         return given
-
-    def loss(theta: np.ndarray) -> float:
-        return float(task.rows.sum(sums.loss_and_gradient, task.family, theta)[0])
-
     # A start deep in the tails has no curvature to steer by, and is no help.
-    return min(given, task.null_start(), key=loss)
+    return min(given, task.null_start(), key=lambda theta: _loss(task, theta))
 
 
-def _validation_loss(
-    task: Task, plan: MiniBatch, options: ReadOptions | None, stack: ExitStack
-) -> Callable[[np.ndarray], float] | None:
-    if plan.validation is None:
-        return None
-    data, y, *weights = (
-        plan.validation if isinstance(plan.validation, tuple) else (plan.validation, None)
-    )
-    recipe, trained = task.dataset.recipe, task.dataset
-    if None in (recipe.roles.get(role, "") for role in ("offset", "trials")):
+def _given_start(task: Task, objective: Objective) -> np.ndarray:
+    """θ for `init`: a `Params`, a `Model`, or a pair of coefficients and intercept."""
+    init, layout = task.spec.init, objective.layout
+    table = layout.table(np.zeros(task.size))
+    try:
+        coef, intercept = init if isinstance(init, tuple | list) else (init.coef, init.intercept)
+        table[1:], table[0] = np.asarray(coef, float).reshape(table[1:].shape), intercept
+    except (AttributeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"init must be Params(coef, intercept) with coef of shape {table[1:].shape}."
+        ) from error
+    if not np.isfinite(table).all():
+        raise InputError("init has NaN or infinite values.")
+    table = layout.table(layout.theta(Params(table[1:], table[0]), task.rows.centre))
+    if layout.shape:  # a first class that is held is the reference
+        table -= table[:, :1] * ~layout.table(objective.free)[:, :1]
+    return objective.gauged(table.ravel()) * objective.free
+
+
+def _loss(task: Task, theta: np.ndarray) -> float:
+    return float(task.rows.sum(sums.loss_and_gradient, task.family, theta)[0])
+
+
+@contextmanager
+def _validation_loss(task: Task) -> Iterator[Callable[[np.ndarray], float] | None]:
+    plan, trained = task.spec.solver, task.dataset
+    if not isinstance(plan, MiniBatch) or (given := plan.validation) is None:
+        yield None
+        return
+    data, y, *weights = given if isinstance(given, tuple) else (given, None)
+    if None in (trained.recipe.roles.get(role, "") for role in ("offset", "trials")):
         raise InputError("With validation data, offset and trials must be columns of the tables.")
-    roles = {role: name for role, name in recipe.roles.items() if role != "cluster"}
-    roles |= dict(zip(["weights"], weights, strict=False))
+    roles: dict[str, Any] = trained.recipe.roles | dict(zip(["weights"], weights, strict=False))
     factors = trained.class_weight and dict(zip(trained.classes, trained.class_weight, strict=True))
-    spec = DataSpec(
-        **roles,
-        options=options,
-        multinomial=trained.multinomial,
+    spec = Spec(
+        **roles | {"cluster": None, "precision": task.rows.dtype.name},
+        options=task.spec.options,
+        intercept=task.intercept,
+        multinomial=task.spec.multinomial,
         class_weight=factors or None,
         weight_type="sampling",
+        engine="jax",
     )
-    dataset = read_dataset(data, y, spec, recipe=recipe, classes=trained.classes)
+    dataset = read_dataset(data, y, spec, recipe=trained.recipe, classes=trained.classes)
     if (width := dataset.X.shape[1]) != task.rows.d:
         raise InputError(f"The validation data has {width} columns, not {task.rows.d}.")
-    held_out = stack.enter_context(
-        Task.open(dataset, task.intercept, task.rows.centre, task.rows.dtype.name, "jax")
-    )
-    held_out.deviations(held_out.rows)  # names any cell that is not finite
-    return lambda theta: float(held_out.rows.sum(sums.loss_and_gradient, task.family, theta)[0])
+    with Task.open(dataset, None, spec, centre=task.rows.centre) as held_out:
+        held_out.deviations(held_out.rows)  # names any cell that is not finite
+        yield lambda theta: _loss(held_out, theta)
+
+
+def _null_loss(task: Task) -> float:
+    """The loss with no columns: the intercept, if there is one, and the offset."""
+    totals, none = task.dataset.class_totals, np.arange(0)
+    if task.dataset.offset is None:
+        shares = totals / totals.sum() if task.intercept else np.full(len(totals), 1 / len(totals))
+        return float(-totals @ np.log(shares))
+    bare, start = with_columns(task.rows, none), task.null_start()[: task.family.outputs]
+    return minimise(bare, task.objective().only(none), start, Settings()).value
+
+
+def _hopeless(task: Task, objective: Objective, result: Estimate) -> bool:
+    """Whether gradient descent ran out of steps because there is nothing to converge to."""
+    spec = task.spec
+    if not spec.first_order or isinstance(spec.solver, MiniBatch) or spec.max_steps is not None:
+        return False
+    small = task.rows.n_total * task.size**2 < 1e8
+    if result.status != Outcome.MAX_STEPS or not small or objective.penalty.entries.any():
+        return False
+    exact = maximum_likelihood(task.rows, objective, task.null_start(), Settings())
+    return exact.status == Outcome.SEPARATED

@@ -1,8 +1,8 @@
-"""A dataset on its row source, and the objectives that can be posed on it."""
+"""A dataset on its row source with what is asked of it, and the objectives that this poses."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -10,58 +10,56 @@ import numpy as np
 from logreg_jax.core import sums
 from logreg_jax.core.families import Family
 from logreg_jax.core.penalties import Penalty
-from logreg_jax.data.dataset import Dataset
+from logreg_jax.data.dataset import Dataset, read_dataset
 from logreg_jax.errors import InputError, unknown
+from logreg_jax.fitting.spec import Spec, non_negative
 from logreg_jax.rows import Rows, opened
 from logreg_jax.runtime import processes
+from logreg_jax.runtime.engines import lazy
 from logreg_jax.runtime.matrices import reject_non_finite
+from logreg_jax.runtime.progress import progress_bar
+from logreg_jax.solvers.minibatch.description import MiniBatch
+from logreg_jax.solvers.minimise import Settings
 from logreg_jax.solvers.objective import Objective
-
-
-def non_negative(name: str, value: Any) -> float:
-    try:
-        number = float(value)
-    except (TypeError, ValueError):
-        number = np.nan
-    if not 0 <= number < np.inf:
-        raise InputError(f"{name} must be one finite number, zero or more, not {value!r}.")
-    return number
-
-
-def whole_number(name: str, value: Any, least: int) -> int:
-    if not hasattr(value, "__index__") or not least <= value < 2**31:
-        raise InputError(f"{name} must be a whole number from {least} to 2³¹, not {value!r}.")
-    return int(value)
 
 
 @dataclass(frozen=True)
 class Task:
     dataset: Dataset
     rows: Rows
-    intercept: bool
+    spec: Spec
+    settings: Settings
 
     @classmethod
     @contextmanager
     def open(
-        cls,
-        dataset: Dataset,
-        intercept: bool,
-        centre: np.ndarray | None = None,
-        precision: str = "auto",
-        engine: str = "auto",
-        fits: float = 1,
+        cls, data: Any, y: Any, spec: Spec, *, centre: np.ndarray | None = None, fits: int = 1
     ) -> Iterator["Task"]:
-        """`fits` is about how many single fits the job's work comes to."""
-        if intercept not in (True, False):
-            raise InputError(f"intercept must be True or False, not {intercept!r}.")
-        if not intercept:  # nothing could take up the shift
-            centre = np.zeros(dataset.X.shape[1])
-        table, design = dataset.table, dataset.design
-        logits = fits * (len(dataset.classes) if dataset.multinomial else 1)
-        with opened(dataset.X, dataset.vectors, centre, precision, engine, logits) as rows:
-            if table is not None and design is not None:
-                rows.rounding = design.roundings(table)
-            yield cls(dataset, rows, bool(intercept))
+        """For a job of so many `fits`. `data` and `y` are `fit`'s, or a `Dataset` and None."""
+        epochs = spec.solver.epochs if isinstance(spec.solver, MiniBatch) else None
+        with processes.together(), progress_bar(spec.progress, epochs) as observe:
+            dataset = data if isinstance(data, Dataset) else read_dataset(data, y, spec)
+            if not dataset.intercept:  # a formula can remove it
+                spec = replace(spec, intercept=False)
+            if not spec.intercept:  # nothing could take up the shift
+                centre = np.zeros(dataset.X.shape[1])
+            settings = Settings(spec.solver, spec.tol, spec.max_steps, spec.history, observe)
+            how = spec.precision, spec.engine, fits * dataset.family.outputs
+            with opened(dataset.X, dataset.vectors, centre, *how) as rows:
+                if dataset.table is not None and dataset.design is not None:
+                    rows.rounding = dataset.design.roundings(dataset.table)
+                yield cls(dataset, rows, spec, settings)
+
+    def asking(self, **changes: Any) -> "Task":
+        """The same rows under another penalty."""
+        return replace(self, spec=replace(self.spec, **changes))
+
+    def weighted(self, weights: np.ndarray) -> "Task":
+        return replace(self, rows=self.rows.replace(weights=weights))
+
+    @property
+    def intercept(self) -> bool:
+        return self.spec.intercept
 
     @property
     def family(self) -> Family:
@@ -87,83 +85,61 @@ class Task:
         rounding = 8 * np.finfo(rows.dtype).eps * second[1:] / first[0]
         return np.sqrt(np.where(variance > rounding, variance, 1))
 
-    def factors(self, penalty_factor: Any) -> np.ndarray:
+    @lazy
+    def scales(self) -> np.ndarray | float:
+        """The units in which the penalty sees each coefficient."""
+        return self.deviations(self.rows) if self.spec.standardize else 1.0
+
+    @lazy
+    def factors(self) -> np.ndarray:
         """`penalty_factor` as (d,), from an array or a dict by column or term."""
-        factors, names = np.ones(self.rows.d), self.dataset.names
-        if isinstance(penalty_factor, Mapping):
-            design = self.dataset.design
-            places: dict[str, Any] = {name: j for j, name in enumerate(names)}
+        given, factors, design = self.spec.penalty_factor, np.ones(self.rows.d), self.dataset.design
+        if isinstance(given, Mapping):
+            places: dict[str, Any] = {name: j for j, name in enumerate(self.dataset.names)}
             places |= design.spans if design else {}
-            for name, factor in penalty_factor.items():
+            for name, factor in given.items():
                 if name not in places:
                     raise unknown("column in penalty_factor", name, places)
                 factors[places[name]] = non_negative("A penalty factor", factor)
-        elif penalty_factor is not None:
-            if np.shape(penalty_factor) != factors.shape:
+        elif given is not None:
+            if np.shape(given) != factors.shape:
                 raise InputError(
                     f"penalty_factor needs {len(factors)} values, one for each column."
                 )
-            factors[:] = [non_negative("A penalty factor", f) for f in np.asarray(penalty_factor)]
+            factors[:] = [non_negative("A penalty factor", f) for f in np.asarray(given)]
         return factors
 
-    def objective(
-        self, l2: float = 0.0, l1: float = 0.0, factors: Any = 1.0, scales: Any = 1.0
-    ) -> Objective:
-        """`scales` are the units in which the penalty sees each coefficient."""
-        k, dtype = self.family.outputs, self.rows.dtype
+    def objective(self, l2: float = 0.0, l1: float = 0.0) -> Objective:
+        layout, dtype = self.family.layout, self.rows.dtype
 
-        def per_parameter(per_column: Any) -> np.ndarray:
-            table = np.zeros((self.rows.d + 1, k), dtype)
-            table.T[:, 1:] = per_column
-            return table.ravel()
+        def per_parameter(per_column: np.ndarray) -> np.ndarray:
+            return layout.repeat(np.concatenate([[0], per_column], dtype=dtype))
 
-        ridge = per_parameter(l2 * factors * scales**2)
-        lasso = per_parameter(l1 * factors * scales) if l1 else None
-        total, free = float(self.dataset.class_totals.sum()), np.ones(self.size, bool)
-        objective = Objective(
-            self.family, self.rows.centre.astype(dtype), total, free, Penalty(ridge, lasso)
-        )
-        if k > 1:  # without a penalty to place them, classes are measured against the first
-            free[::k] = objective.penalty.entries[::k]
-        free[:k] &= self.intercept
-        return objective
+        ridge = per_parameter(l2 * self.factors * self.scales**2)
+        penalty = Penalty(ridge, per_parameter(l1 * self.factors * self.scales) if l1 else None)
+        free = layout.grid(np.ones(self.size, bool))
+        if layout.shape:  # without a penalty to place them, classes are measured against the first
+            free[:, 0] = layout.grid(penalty.entries)[:, 0]
+        free[0] &= self.intercept
+        total = float(self.dataset.class_totals.sum())
+        return Objective(self.family, self.rows.centre.astype(dtype), total, free.ravel(), penalty)
 
     def null_start(self) -> np.ndarray:
         """The best intercept with all coefficients zero; approximate if there is an offset."""
-        theta, k, offset = np.zeros(self.size), self.family.outputs, self.dataset.offset
+        theta, offset = np.zeros(self.size), self.dataset.offset
         if self.intercept:
-            theta[:k] = self.family.null_logits(self.dataset.class_totals)
-            if offset is not None and k == 1:
+            self.family.layout.grid(theta)[0] = self.family.null_logits(self.dataset.class_totals)
+            if offset is not None and offset.ndim == 1:
                 theta[0] -= processes.total(offset.sum()) / self.rows.n_total
         return theta
 
-    def start_at(self, init: Any, objective: Objective) -> np.ndarray:
-        """θ for `init`: a `Params`, a `Model`, or a pair of coefficients and intercept."""
-        k, shape = self.family.outputs, self.family.layout.table(np.zeros(self.size)).shape
-        try:
-            coef, intercept = (init.coef, init.intercept) if hasattr(init, "coef") else init
-            table = np.zeros(shape)
-            table[1:], table[0] = np.asarray(coef, float).reshape(table[1:].shape), intercept
-        except (TypeError, ValueError) as error:
-            raise InputError(
-                "init must be Params(coef, intercept) with coef of shape "
-                f"{(shape[0] - 1, *shape[1:])}."
-            ) from error
-        if not np.isfinite(table).all():
-            raise InputError("init has NaN or infinite values.")
-        table[0] += self.rows.centre @ table[1:]
-        if k > 1:
-            table -= table[:, :1] * ~objective.free[::k, None]
-            table = np.asarray(objective.gauged(table.ravel()), float)
-        return table.ravel() * objective.free
-
     def symmetric(self, theta: np.ndarray, objective: Objective) -> np.ndarray:
         """A penalised multinomial θ, with each freely shifting row summing to zero."""
-        penalised = objective.penalty.entries
-        if self.family.outputs == 1 or not penalised.any():
+        layout, penalty = objective.layout, objective.penalty
+        if not (layout.shape and penalty.entries.any()):
             return theta
-        table = self.family.layout.table(theta).copy()
-        shifts = ~self.family.layout.table(penalised)[:, 0] | (objective.penalty.is_smooth)
+        table = layout.table(theta).copy()
+        shifts = ~layout.table(penalty.entries)[:, 0] | penalty.is_smooth
         table[shifts] -= table[shifts].mean(axis=1, keepdims=True)
         table[0] -= (table[0] - self.rows.centre @ table[1:]).mean()
         return table.ravel()

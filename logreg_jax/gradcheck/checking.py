@@ -10,7 +10,7 @@ from logreg_jax.data.dataset import read_dataset
 from logreg_jax.data.spec import DataSpec
 from logreg_jax.errors import InputError, unknown
 from logreg_jax.fitting.fit import fit
-from logreg_jax.fitting.task import non_negative, whole_number
+from logreg_jax.fitting.spec import non_negative, whole_number
 from logreg_jax.gradcheck import numerical, subject
 from logreg_jax.gradcheck.numerical import Costs, Sample
 from logreg_jax.gradcheck.result import Comparison, GradientCheck, Taylor

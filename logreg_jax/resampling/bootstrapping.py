@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -11,14 +11,16 @@ from logreg_jax.data.dataset import class_totals
 from logreg_jax.errors import InputError
 from logreg_jax.fitting.aliasing import inverse_root
 from logreg_jax.fitting.covariance import leverage
-from logreg_jax.fitting.dispatch import estimate
 from logreg_jax.fitting.estimates import Estimate
-from logreg_jax.fitting.task import non_negative, whole_number
+from logreg_jax.fitting.fit import model_of, optimum
+from logreg_jax.fitting.spec import BootstrapKeywords, whole_number
+from logreg_jax.fitting.task import Task
 from logreg_jax.model.coefficients import normal_quantile
 from logreg_jax.model.fitted import Model
-from logreg_jax.resampling.study import Fit, Study, open_study
+from logreg_jax.resampling import many
+from logreg_jax.resampling.many import Fit, Group
 from logreg_jax.runtime.display import Shown, Summary, number, strict
-from logreg_jax.solvers.batch import solve_together
+from logreg_jax.solvers.objective import Objective
 from logreg_jax.status import ANSWERED
 
 # A direction that rests on s units is lost from a replicate with chance e⁻ˢ, and one of those units
@@ -106,10 +108,7 @@ def bootstrap(
     *,
     replicates: int = 1000,
     seed: int = 0,
-    cluster: Any = None,
-    l2: float = 0.0,
-    l1: float = 0.0,
-    **keywords: Any,
+    **keywords: Unpack[BootstrapKeywords],
 ) -> Bootstrap:
     """Refit to rows drawn with replacement, or to whole clusters. Other keywords are `fit`'s.
 
@@ -117,103 +116,80 @@ def bootstrap(
     `standardize` stay those of the full data.
     """
     replicates, seed = whole_number("replicates", replicates, 1), whole_number("seed", seed, 0)
-    l2, l1 = non_negative("l2", l2), non_negative("l1", l1)
-    with open_study(data, y, {"cluster": cluster}, fits=replicates, **keywords) as study:
-        if replicates * study.task.size > 1 << 28:
+    spec = many.resampling_spec(keywords, BootstrapKeywords)
+    with Task.open(data, y, spec, fits=replicates + 1) as task:
+        if replicates * task.size > 1 << 28:
             raise InputError(
-                f"{replicates:,} replicates of {study.task.size:,} coefficients would not "
-                "fit in memory."
+                f"{replicates:,} replicates of {task.size:,} coefficients would not fit in memory."
             )
-        model, full = study.model(l2, l1)
-        fits = _Replicates(study, full, l2, l1, seed).fit(replicates)
-        return Bootstrap(model, *study.split(fits))
+        full = optimum(task)
+        model = model_of(task, *full)
+        return Bootstrap(model, *many.stacked(task, _Replicates(task, *full, seed).fit(replicates)))
 
 
 class _Replicates:
-    def __init__(self, study: Study, full: Estimate, l2: float, l1: float, seed: int) -> None:
-        dataset = study.task.dataset
-        self._study, self._full, self._seed = study, full, seed
-        self._objective, self._cluster = study.objective(l2, l1), dataset.groups("cluster")
-        self._repeats = dataset.repeats if self._cluster is None else None
-        self._unit_weights = dataset.weights
+    def __init__(self, task: Task, objective: Objective, full: Estimate, seed: int) -> None:
+        self._task, self._objective, self._full, self._seed = task, objective, full, seed
+        dataset, cluster = task.dataset, task.dataset.groups("cluster")
+        # Each row's unit, which is what is drawn.
+        self._units = slice(None) if cluster is None else cluster
+        self._count = dataset.n if cluster is None else int(cluster.max()) + 1
+        self._repeats = dataset.repeats if cluster is None else None
+        self._weights = dataset.weights  # of one copy of each row
         if self._repeats is not None and dataset.weights is not None:
-            self._unit_weights = dataset.weights / np.maximum(self._repeats, 1)
-        self._units = dataset.n if self._cluster is None else int(self._cluster.max()) + 1
-        self._regular = full.status.label == "converged" and not full.aliased.any()
+            self._weights = dataset.weights / np.maximum(self._repeats, 1)
+        self._regular = many.is_regular(full)
 
     def _copies(self, replicate: int) -> np.ndarray:
-        counts = draw_counts(self._seed, replicate, self._units, self._repeats)
-        return counts if self._cluster is None else counts[self._cluster]
+        return draw_counts(self._seed, replicate, self._count, self._repeats)[self._units]
+
+    def _weighted(self, values: np.ndarray) -> np.ndarray:
+        return values * (1.0 if self._weights is None else self._weights)
 
     def fit(self, count: int) -> list[Fit]:
-        study, objective = self._study, self._objective
-        if not (self._regular and study.can_batch and objective.penalty.is_smooth):
+        task, objective, theta = self._task, self._objective, self._full.theta
+        if not (self._regular and many.can_group(task) and objective.penalty.is_smooth):
             return [self._alone(replicate) for replicate in range(count)]
-        rows, size = study.task.rows, study.group_size(count)
-        theta = self._full.theta.astype(rows.dtype)
-        hessian = rows.sum(sums.hessian, objective.family, theta)
-        exact = self._is_fragile(theta)
-        most = 255 if self._repeats is None else self._repeats.sum()
-        starts = np.repeat(theta[None], size, axis=0)
+        hessian = task.rows.sum(sums.hessian, task.family, theta)
+        counter = np.min_scalar_type(255 if self._repeats is None else int(self._repeats.sum()))
 
-        def solve(first: int) -> tuple[np.ndarray, np.ndarray]:
-            copies = np.empty((size, rows.n), np.min_scalar_type(int(most)))
-            for position in range(size):
-                copies[position] = self._copies(first + position)
-            batch = rows.replace(weights=self._unit_weights, copies=copies.T)
-            return solve_together(batch, objective, starts, hessian, study.tolerance, exact)
+        def together(replicates: np.ndarray) -> Group:
+            copies = np.array([self._copies(r).astype(counter) for r in replicates])
+            rows = task.rows.replace(weights=self._weights, copies=copies.T)
+            starts = np.tile(theta.astype(rows.dtype), (len(replicates), 1))
+            return Group(rows, objective, starts, hessian)
 
-        fits: list[Fit] = []
-        for thetas, done in study.each_group(solve, list(range(0, count, size))):
-            for theta, converged in list(zip(thetas, done, strict=True))[: count - len(fits)]:
-                fits.append(
-                    study.converged(theta, objective) if converged else self._alone(len(fits))
-                )
-            study.settings.observe(len(fits), np.nan)
-        return fits
+        return many.fit_in_groups(task, objective, count, together, self._alone, self._is_fragile())
 
-    def _is_fragile(self, theta: np.ndarray) -> bool:
+    def _is_fragile(self) -> bool:
         """Whether a replicate might lose a column's support or a whole class."""
-        task, root = self._study.task, self._full.root
-        dataset = task.dataset
-        units = np.arange(dataset.n) if self._cluster is None else self._cluster
+        task, dataset, root = self._task, self._task.dataset, self._full.root
+        units = np.arange(self._count)[self._units]
         for label in range(len(dataset.classes)):
-            holding = abs(dataset.y.astype(float) - label) < 1
-            if (
-                np.count_nonzero(
-                    np.bincount(
-                        units, holding * (1 if dataset.weights is None else dataset.weights)
-                    )
-                )
-                * SAFE_LEVERAGE
-                < 1
-            ):
+            holding = (
+                dataset.y[:, label] > 0
+                if dataset.y.ndim == 2
+                else abs(dataset.y - float(label)) < 1
+            )
+            weights = holding * (1 if dataset.weights is None else dataset.weights)
+            if np.count_nonzero(np.bincount(units, weights)) * SAFE_LEVERAGE < 1:
                 return True
         if root is None:  # a penalty keeps every replicate's optimum unique
             return False
-        if dataset.multinomial:
+        if task.family.layout.shape:  # leverage is that of one logit
             return True
         # Leverage in the plain least-squares sense as well: a saturated row can be a column's
         # only support.
         gram_root = inverse_root(task.rows.sum(sums.gram).astype(float), self._objective.free)[0]
-        plain = task.rows.map(sums.squared_norms, gram_root.T.astype(theta.dtype))
-        hat = leverage(task.rows, task.family, theta, root, self._repeats)
-        hat = np.maximum(hat, plain * (1 if self._unit_weights is None else self._unit_weights))
-        return bool(np.bincount(units, hat).max() > SAFE_LEVERAGE)
+        plain = self._weighted(task.rows.map(sums.squared_norms, gram_root.T))
+        hat = leverage(task.rows, task.family, self._full.theta, root, self._repeats)
+        return bool(np.bincount(units, np.maximum(hat, plain)).max() > SAFE_LEVERAGE)
 
     def _alone(self, replicate: int) -> Fit:
-        study, task = self._study, self._study.task
-        weights = self._copies(replicate) * (
-            1.0 if self._unit_weights is None else self._unit_weights
-        )
+        task, weights = self._task, self._weighted(self._copies(replicate))
         if not class_totals(task.dataset.y, weights, len(task.dataset.classes)).all():
             return Fit(np.full(task.size, np.nan), np.full(task.size, np.nan), "invalid_input")
-        rows = task.rows.replace(weights=weights)
-        start = self._full.theta if self._regular else task.null_start()
-        result = estimate(rows, self._objective, start, study.settings, warm=self._regular)
-        fit = study.described(rows, self._objective, result)
-        return (
-            fit._replace(status="aliased")
-            if fit.status == "converged" and (result.aliased & ~self._full.aliased).any()
-            else fit
-        )
+        start = self._full.theta if self._regular else None
+        fit, result = many.fit_alone(task.weighted(weights), self._objective, start)
+        lost_a_column = fit.status == "converged" and (result.aliased & ~self._full.aliased).any()
+        return fit._replace(status="aliased") if lost_a_column else fit

@@ -1,7 +1,6 @@
 """Fit a grid of penalties on several sets of training rows."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -9,92 +8,77 @@ from logreg_jax.core import sums
 from logreg_jax.data.dataset import class_totals
 from logreg_jax.errors import InputError
 from logreg_jax.fitting.aliasing import inverse_root
+from logreg_jax.fitting.task import Task
+from logreg_jax.resampling.many import Fit, Group, can_group, fit_in_groups
 from logreg_jax.resampling.paths import Grid, trace
-from logreg_jax.resampling.study import Fit, Study
-from logreg_jax.solvers.batch import solve_together
 from logreg_jax.solvers.minimise import minimise
 from logreg_jax.solvers.objective import Objective
 from logreg_jax.status import Outcome
 
 
 def fit_folds(
-    study: Study, grid: Grid, training: list[np.ndarray], keep_strength_per_row: bool
+    task: Task, grid: Grid, training: list[np.ndarray], keep_strength_per_row: bool
 ) -> list[list[Fit]]:
     """Every penalty on every training set, which is given as how often each row counts.
 
     Scales and balanced weights come from the training rows alone.
     """
-    task, total = study.task, study.task.dataset.class_totals.sum()
     base = 1.0 if task.dataset.weights is None else task.dataset.weights
-    copies = [_copies(study, kept, k) for k, kept in enumerate(training)]
+    copies = [_copies(task, kept, k) for k, kept in enumerate(training)]
+    total, count = task.dataset.class_totals.sum(), len(grid.l2)
     shares = [float((base * own).sum() / total) if keep_strength_per_row else 1.0 for own in copies]
-    scales = [
-        study.scales_of(task.rows.replace(weights=base * own)) if study.standardize else 1.0
-        for own in copies
-    ]
 
-    def alone(k: int, positions: Any) -> list[Fit]:
+    def alone(k: int, positions: slice | list[int]) -> list[Fit]:
         own = Grid(grid.l1[positions] * shares[k], grid.l2[positions] * shares[k])
-        return trace(
-            study, task.rows.replace(weights=base * copies[k]), own, scales[k], study.settings
-        )
+        return trace(task.weighted(base * copies[k]), own)
 
-    if not study.can_batch or grid.l1.any() or not grid.l2.all():
+    if not can_group(task) or grid.l1.any() or not grid.l2.all():
         return [alone(k, slice(None)) for k in range(len(training))]
     # A rough path on all the rows gives every fold a start and a Hessian, though not its answer.
-    starts, hessians = _rough_path(study, grid)
-    pairs = [(k, g) for k in range(len(training)) for g in range(len(grid.l2))]
-    size = study.group_size(len(pairs))
+    starts, hessians = _rough_path(task, grid)
+    objective, kept = task.objective(1.0), [float(own.mean()) for own in training]
+    scaled = (task.weighted(base * own) if task.spec.standardize else task for own in copies)
+    ridges = np.array([own.objective(shares[k]).penalty.ridge for k, own in enumerate(scaled)])
 
-    def solve(group: list[tuple[int, int]]) -> list[tuple[np.ndarray, bool]]:
-        full = group + group[-1:] * (size - len(group))
-        ridges = np.array(
-            [study.objective(grid.l2[g] * shares[k], 0.0, scales[k]).penalty.ridge for k, g in full]
+    def together(numbers: np.ndarray) -> Group:
+        folds, positions = np.divmod(numbers, count)
+        ridge = (ridges[folds] * grid.l2[positions, None]).astype(ridges.dtype)
+        return Group(
+            task.rows.replace(copies=np.column_stack(copies)[:, folds]),
+            objective.with_penalty(ridge=ridge),
+            np.array([starts[g] for g in positions]),
+            np.array([hessians[g] * kept[k] for k, g in zip(folds, positions, strict=True)]),
         )
-        curvature = np.array([hessians[g] * float(training[k].mean()) for k, g in full])
-        rows = task.rows.replace(copies=np.column_stack(copies)[:, [k for k, _ in full]])
-        start = np.array([starts[g] for _, g in full])
-        found = solve_together(
-            rows,
-            study.objective(1.0, 0.0).with_penalty(ridge=ridges),
-            start,
-            curvature,
-            study.tolerance,
-            False,
-        )
-        return list(zip(*found, strict=True))[: len(group)]
 
-    groups = [pairs[first : first + size] for first in range(0, len(pairs), size)]
-    results = [result for some in study.each_group(solve, groups) for result in some]
-    objective, fits = study.objective(1.0, 0.0), [[] for _ in training]  # type: ignore[var-annotated]
-    for (k, g), (theta, done) in zip(pairs, results, strict=True):
-        fits[k].append(study.converged(theta, objective) if done else alone(k, [g])[0])
-    return fits
+    fits = fit_in_groups(
+        task,
+        objective,
+        len(training) * count,
+        together,
+        lambda i: alone(i // count, [i % count])[0],
+    )
+    return [fits[first : first + count] for first in range(0, len(fits), count)]
 
 
-def _rough_path(study: Study, grid: Grid) -> tuple[dict[int, np.ndarray], dict[int, np.ndarray]]:
+def _rough_path(task: Task, grid: Grid) -> tuple[dict[int, np.ndarray], dict[int, np.ndarray]]:
     """A Hessian is taken anew only where the fit has moved enough to change it."""
-    rows, family = study.task.rows, study.task.family
-    theta, starts, hessians = study.task.null_start().astype(rows.dtype), {}, {}
+    rows, family = task.rows, task.family
+    theta, starts, hessians = task.null_start().astype(rows.dtype), {}, {}
     anchor, hessian = None, np.zeros(0)
     for index in grid.strongest_first():
-        objective = study.objective(grid.l2[index], 0.0)
+        objective = task.objective(grid.l2[index])
         moved = np.inf
         if anchor is not None:  # one Newton step from the anchor shows how far this fit is from it
             step = _ridge_step(objective, hessian, anchor[1] + objective.penalty.ridge * anchor[0])
             theta = anchor[0] + step
-            moved = (
-                step
-                @ hessian
-                @ step
-                / max(np.trace(hessian[: family.outputs, : family.outputs]), 1e-300)
-            )
+            intercepts = np.trace(hessian[: family.outputs, : family.outputs])
+            moved = step @ hessian @ step / max(intercepts, 1e-300)
         if not moved < 0.02:  # the mean squared change of the logits
             found = minimise(
-                rows, objective, theta, replace(study.settings, tol=2.0), warm=anchor is not None
+                rows, objective, theta, replace(task.settings, tol=2.0), warm=anchor is not None
             )
             if found.status == Outcome.INVALID_INPUT:
-                study.task.reject_non_finite()
+                task.reject_non_finite()
             theta = found.theta
             rough = rows.compiled is None and getattr(found.metric, "resolved", False)
             statistic = sums.in_float32(sums.second_order) if rough else sums.second_order
@@ -109,8 +93,8 @@ def _ridge_step(objective: Objective, hessian: np.ndarray, gradient: np.ndarray)
     return -(root @ gradient) @ root
 
 
-def _copies(study: Study, kept: np.ndarray, fold: int) -> np.ndarray:
-    dataset = study.task.dataset
+def _copies(task: Task, kept: np.ndarray, fold: int) -> np.ndarray:
+    dataset = task.dataset
     weights = kept * (1.0 if dataset.weights is None else dataset.weights)
     totals = class_totals(dataset.y, weights, len(dataset.classes))
     if not totals.all():
@@ -118,7 +102,7 @@ def _copies(study: Study, kept: np.ndarray, fold: int) -> np.ndarray:
             f"Without fold {fold}, no training rows have the class "
             f"{dataset.classes[totals.argmin()]!r}. Every class must be in at least two folds."
         )
-    if not study.balanced:
+    if not isinstance(task.spec.class_weight, str):
         return kept.astype(np.min_scalar_type(int(kept.max())))
     if dataset.trials is not None:
         raise InputError(

@@ -2,21 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from logreg_jax.core import sums
 from logreg_jax.errors import InputError
-from logreg_jax.fitting.dispatch import estimate
-from logreg_jax.fitting.task import non_negative, whole_number
-from logreg_jax.resampling.study import Fit, Study, open_study
-from logreg_jax.rows import Rows
+from logreg_jax.fitting.spec import Keywords, non_negative, whole_number
+from logreg_jax.fitting.task import Task
+from logreg_jax.resampling.many import Fit, fit_alone, is_regular, resampling_spec, stacked
 from logreg_jax.runtime.display import Shown, Summary, strict
 from logreg_jax.solvers.lasso.paths import Stage, lasso_path
 from logreg_jax.solvers.minimise import Minimum, Settings, minimise
 from logreg_jax.solvers.proof import minimise_ridge
-from logreg_jax.status import Outcome
 
 
 class Grid(NamedTuple):
@@ -62,12 +61,12 @@ def path(
     data: Any,
     y: Any = None,
     *,
-    l1: Any = None,
-    l2: Any = None,
+    l1: ArrayLike | None = None,
+    l2: ArrayLike | None = None,
     l1_ratio: float = 1.0,
     count: int = 100,
     standardize: bool | None = None,
-    **keywords: Any,
+    **keywords: Unpack[Keywords],
 ) -> Path:
     """Fit a grid of penalties: `l1` and `l2` are each a list or one value. See `fit` for the rest.
 
@@ -75,24 +74,34 @@ def path(
     with `l1_ratio` of each going to l1 and the rest to l2. Such a grid standardises a table's
     columns unless `standardize` is False.
     """
-    automatic = l1 is None and l2 is None
-    with open_study(data, y, {}, automatic, standardize=standardize, **keywords) as study:
-        grid = make_grid(study, l1, l2, l1_ratio, count)
-        fits = trace(study, study.task.rows, grid, study.scales, study.settings)
-        return Path(study.task.dataset.names, *grid, *study.split(fits), study.standardize)
+    given = given_grid(l1, l2)
+    fits = whole_number("count", count, 1) if given is None else len(given.l1)
+    with Task.open(data, y, resampling_spec(keywords, Keywords), fits=fits) as opened:
+        task = standardised(opened, standardize, given)
+        grid = given or automatic_grid(task, l1_ratio, count)
+        found = stacked(task, trace(task, grid))
+        return Path(task.dataset.names, *grid, *found, task.spec.standardize)
 
 
-def make_grid(study: Study, l1: Any, l2: Any, l1_ratio: float, count: int) -> Grid:
+def standardised(task: Task, wanted: bool | None, given: Grid | None) -> Task:
+    if wanted is None:  # a table's columns share no unit, and an array's often do
+        wanted = given is None and task.dataset.table is not None
+    return task.asking(standardize=wanted)
+
+
+def automatic_grid(task: Task, l1_ratio: float, count: int) -> Grid:
+    if non_negative("l1_ratio", l1_ratio) > 1:
+        raise InputError(f"l1_ratio must lie between 0 and 1, not {l1_ratio!r}.")
+    # As in glmnet: a ridge never zeroes anything, and wide data cannot take weak penalties.
+    strongest = _zeroing_l1(task) / max(l1_ratio, 1e-3)
+    span = 1e-2 if task.rows.n < task.rows.d else 1e-4
+    total = strongest * np.geomspace(1, span * (1e-3 if l1_ratio == 0 else 1), count)
+    return Grid(total * l1_ratio, total * (1 - l1_ratio))
+
+
+def given_grid(l1: ArrayLike | None, l2: ArrayLike | None) -> Grid | None:
     if l1 is None and l2 is None:
-        if non_negative("l1_ratio", l1_ratio) > 1:
-            raise InputError(f"l1_ratio must lie between 0 and 1, not {l1_ratio!r}.")
-        # As in glmnet: a ridge never zeroes anything, and wide data cannot take weak penalties.
-        strongest = _zeroing_l1(study) / max(l1_ratio, 1e-3)
-        span = 1e-2 if study.task.rows.n < study.task.rows.d else 1e-4
-        total = strongest * np.geomspace(
-            1, span * (1e-3 if l1_ratio == 0 else 1), whole_number("count", count, 1)
-        )
-        return Grid(total * l1_ratio, total * (1 - l1_ratio))
+        return None
     lists = [
         [non_negative(name, v) for v in np.ravel(0 if values is None else values)]
         for name, values in (("l1", l1), ("l2", l2))
@@ -102,8 +111,8 @@ def make_grid(study: Study, l1: Any, l2: Any, l1_ratio: float, count: int) -> Gr
     return Grid(*map(np.array, np.broadcast_arrays(*lists)))
 
 
-def _zeroing_l1(study: Study) -> float:
-    task, objective = study.task, study.objective(0.0, 1.0)
+def _zeroing_l1(task: Task) -> float:
+    objective = task.objective(l1=1.0)
     penalised = objective.penalty.entries
     if not penalised.any():
         raise InputError("No column is penalised, so there is no path.")
@@ -114,30 +123,31 @@ def _zeroing_l1(study: Study) -> float:
     gradient = task.rows.sum(sums.loss_and_gradient, task.family, theta)[1]
     if not np.isfinite(gradient).all():
         task.reject_non_finite()
-    return (
-        float((abs(gradient[penalised]) / np.asarray(objective.penalty.lasso)[penalised]).max())
-        * (1 + 1e-9)
-        or 1.0
-    )
+    zeroing = abs(gradient[penalised]) / objective.penalty.lasso[penalised]
+    return float(zeroing.max()) * (1 + 1e-9) or 1.0
 
 
-def trace(study: Study, rows: Rows, grid: Grid, scales: Any, settings: Settings) -> list[Fit]:
-    """The fits on `rows`, in the grid's order."""
+def trace(task: Task, grid: Grid) -> list[Fit]:
+    """The fits, in the grid's order."""
     fits: dict[int, Fit] = {}
-    theta, order = study.task.null_start(), grid.strongest_first()
+    rows, settings, theta, order = (
+        task.rows,
+        task.settings,
+        task.null_start(),
+        grid.strongest_first(),
+    )
     lassos: Iterator[Minimum] | None = None
     # Unpenalised columns may be aliased or separate the rows. The first fit shows whether they do.
-    regular = bool(study.factors.all())
+    regular = bool(task.factors.all())
 
     def stage(index: int) -> Stage:
-        return Stage(grid.l1[index], study.objective(grid.l2[index], grid.l1[index], scales))
+        return Stage(grid.l1[index], task.objective(grid.l2[index], grid.l1[index]))
 
     for position, index in enumerate(order):
         l1, objective = stage(index)
         if not (regular and (l1 or grid.l2[index])):
-            result = estimate(rows, objective, study.task.null_start(), settings)
-            fits[index], theta = study.described(rows, objective, result), result.theta
-            regular = result.status == Outcome.CONVERGED and not result.aliased.any()
+            fits[index], result = fit_alone(task, objective)
+            theta, regular = result.theta, is_regular(result)
             continue
         if l1:
             rest = (stage(later) for later in order[position:] if grid.l1[later])
@@ -145,8 +155,6 @@ def trace(study: Study, rows: Rows, grid: Grid, scales: Any, settings: Settings)
             found = next(lassos)
         else:
             found = minimise_ridge(rows, objective, theta * objective.free, settings, bool(fits))
-        if found.status == Outcome.INVALID_INPUT:
-            study.task.reject_non_finite()
         theta = found.theta.astype(float)
-        fits[index] = study.converged(theta, objective, found.status.label)
+        fits[index] = Fit.at(task, objective, theta, found.status)
     return [fits[index] for index in range(len(fits))]

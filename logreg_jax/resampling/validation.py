@@ -2,19 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from logreg_jax.core.families import probabilities
-from logreg_jax.data.dataset import Dataset
+from logreg_jax.data.dataset import Dataset, read_dataset
 from logreg_jax.data.labels import label_factor
+from logreg_jax.data.spec import Vector
 from logreg_jax.errors import InputError, unknown
-from logreg_jax.fitting.task import whole_number
+from logreg_jax.fitting.fit import model_of, optimum
+from logreg_jax.fitting.spec import Keywords, whole_number
+from logreg_jax.fitting.task import Task
 from logreg_jax.model.fitted import Model
 from logreg_jax.resampling.folds import fit_folds
-from logreg_jax.resampling.paths import Grid, make_grid
-from logreg_jax.resampling.study import Fit, Study, open_study
+from logreg_jax.resampling.many import Fit, resampling_spec, stacked
+from logreg_jax.resampling.paths import Grid, automatic_grid, given_grid, standardised
 from logreg_jax.runtime.display import Shown, Summary, number, strict
 from logreg_jax.runtime.matrices import centred
 from logreg_jax.stats.metrics import Curve, Outcomes, brier_score, error_rate, log_loss
@@ -79,17 +83,17 @@ def cross_validate(
     data: Any,
     y: Any = None,
     *,
-    l1: Any = None,
-    l2: Any = None,
+    l1: ArrayLike | None = None,
+    l2: ArrayLike | None = None,
     l1_ratio: float = 1.0,
     count: int = 50,
     standardize: bool | None = None,
-    folds: Any = 5,
-    groups: Any = None,
+    folds: int | Vector = 5,
+    groups: Vector | None = None,
     seed: int = 0,
     scoring: str = "deviance",
     choose: str = "best",
-    **keywords: Any,
+    **keywords: Unpack[Keywords],
 ) -> CrossValidation:
     """Score a grid of penalties, as for `path`, on held-out folds, and refit at the chosen one.
 
@@ -105,50 +109,48 @@ def cross_validate(
         raise unknown("value of choose", choose, ("best", "one_se"))
     by_count = np.isscalar(folds) and not isinstance(folds, str)
     roles = {"folds": None if by_count else folds, "groups": groups}
-    automatic = l1 is None and l2 is None
-    with open_study(data, y, roles, automatic, standardize=standardize, **keywords) as study:
-        dataset, recipe = study.task.dataset, study.task.dataset.recipe
-        if recipe.design is not None and any(part.constants for part in recipe.design.parts):
-            raise InputError(
-                "center() and scale() would learn from the held-out rows. Use standardize instead."
-            )
-        if scoring == "1-auc" and dataset.multinomial:
-            raise InputError("The scoring '1-auc' is for binary models.")
-        grid = make_grid(study, l1, l2, l1_ratio, count)
-        fold = (
-            _deal(dataset, whole_number("folds", folds, 2), seed) if by_count else _given(dataset)
+    spec, given = resampling_spec(keywords, Keywords, **roles), given_grid(l1, l2)
+    count = whole_number("count", count, 1) if given is None else len(given.l1)
+    if scoring == "1-auc" and spec.multinomial:
+        raise InputError("The scoring '1-auc' is for binary models.")
+    dataset = read_dataset(data, y, spec)
+    if dataset.design is not None and any(part.constants for part in dataset.design.parts):
+        raise InputError(
+            "center() and scale() would learn from the held-out rows. Use standardize instead."
         )
-        search = _Search(study, fold, scoring)
-        search.add(grid)
-        if automatic and count > 1:
+    fold = _deal(dataset, whole_number("folds", folds, 2), seed) if by_count else _given(dataset)
+    with Task.open(dataset, None, spec, fits=int(fold.max() + 1) * count + 1) as opened:
+        task = standardised(opened, standardize, given)
+        search = _Search(task, fold, scoring)
+        search.add(given or automatic_grid(task, l1_ratio, count))
+        if given is None and count > 1:
             search.extend()
         best, one_se = search.choices()
         chosen = best if choose == "best" else one_se
-        model = study.model(float(search.grid.l2[chosen]), float(search.grid.l1[chosen]))[0]
-        # New rows need no folds or groups.
-        kept = {role: name for role, name in recipe.roles.items() if role not in roles}
-        model = replace(model, recipe=replace(recipe, roles=kept))
-        coef, intercept, status = map(np.array, zip(*map(study.split, search.fits), strict=True))
-        measured = *search.grid, search.scores, search.mean, search.se
-        return CrossValidation(
-            scoring, *measured, best, one_se, model, fold, coef, intercept, status
-        )
+        task = task.asking(l1=search.grid.l1[chosen], l2=search.grid.l2[chosen])
+        model = model_of(task, *optimum(task))
+    # New rows need no folds or groups.
+    kept = {role: name for role, name in model.recipe.roles.items() if role not in roles}
+    model = replace(model, recipe=replace(model.recipe, roles=kept))
+    fits = map(np.array, zip(*(stacked(task, own) for own in search.fits), strict=True))
+    measured = *search.grid, search.scores, search.mean, search.se
+    return CrossValidation(scoring, *measured, best, one_se, model, fold, *fits)
 
 
 class _Search:
     """Each fold's fits and scores, over a grid that can grow."""
 
-    def __init__(self, study: Study, fold: np.ndarray, scoring: str) -> None:
-        self._study, self._scoring = study, scoring
+    def __init__(self, task: Task, fold: np.ndarray, scoring: str) -> None:
+        self._task, self._scoring = task, scoring
         self._training = [fold != k for k in range(fold.max() + 1)]
         self.grid = Grid(np.zeros(0), np.zeros(0))
         self.fits: list[list[Fit]] = [[] for _ in self._training]
         self.scores = np.zeros((len(self._training), 0))
 
     def add(self, grid: Grid) -> None:
-        fits = fit_folds(self._study, grid, self._training, keep_strength_per_row=True)
+        fits = fit_folds(self._task, grid, self._training, keep_strength_per_row=True)
         scored = [
-            _score(self._study, ~kept, own, SCORINGS[self._scoring])
+            _score(self._task, ~kept, own, SCORINGS[self._scoring])
             for kept, own in zip(self._training, fits, strict=True)
         ]
         scores, sizes = map(np.array, zip(*scored, strict=True))
@@ -184,14 +186,14 @@ class _Search:
         return self.mean <= self.mean[best] + np.nan_to_num(self.se[best])
 
     def _may_improve(self) -> bool:
-        mean, study, (l1, l2) = self.mean, self._study, self.grid
+        mean, task, (l1, l2) = self.mean, self._task, self.grid
         best = int(mean.argmin())
         if best == len(mean) - 1 and mean[-2] - mean[-1] > LEAST_GAIN * mean[0]:
             return True
-        if study.standardize or not self._rivals(best)[-1]:
+        if task.spec.standardize or not self._rivals(best)[-1]:
             return False
         # The scores also level off while the penalty is yet to let go of columns in small units.
-        deviations = study.task.deviations(study.task.rows)
+        deviations = task.deviations(task.rows)
         spread = (deviations.max() / deviations.min()) ** (2 if l2[0] else 1)
         return bool((l1[-1] + l2[-1]) / (l1[0] + l2[0]) * spread > (0.1 if l1[0] else 1e-4))
 
@@ -223,25 +225,24 @@ def _deal(dataset: Dataset, count: int, seed: int) -> np.ndarray:
 
 
 def _score(
-    study: Study, held_out: np.ndarray, fits: list[Fit], scoring: Callable[[Outcomes], float]
+    task: Task, held_out: np.ndarray, fits: list[Fit], scoring: Callable[[Outcomes], float]
 ) -> tuple[list[float], float]:
     """Each fit's score on the held-out rows, and their weight."""
-    dataset, index = study.task.dataset, np.flatnonzero(held_out)
-    z = _logits(study, index, [fit.theta for fit in fits])
+    dataset, index = task.dataset, np.flatnonzero(held_out)
+    z = _logits(task, index, [fit.theta for fit in fits])
     for own, fit in zip(z, fits, strict=True):
         if fit.direction is not None:
-            lean = _logits(study, index, [fit.direction])[0]
-            own[:] = study.task.family.limit(own, lean)
+            lean = _logits(task, index, [fit.direction])[0]
+            own[:] = task.family.limit(own, lean)
     offset = 0.0 if dataset.offset is None else dataset.offset[index]
     y, weights = dataset.y[index], None if dataset.weights is None else dataset.weights[index]
     size = float(len(index) if weights is None else weights.sum())
     return [scoring(Outcomes.of(own + offset, y, weights)) if size else np.nan for own in z], size
 
 
-def _logits(study: Study, index: np.ndarray, thetas: list[np.ndarray]) -> np.ndarray:
+def _logits(task: Task, index: np.ndarray, thetas: list[np.ndarray]) -> np.ndarray:
     """(fits, rows[, k]), without the offset."""
-    task = study.task
-    tables = np.stack([task.family.layout.table(theta) for theta in thetas], axis=1)
+    tables = task.family.layout.table(np.array(thetas)).swapaxes(0, 1)
     flat = tables.reshape(len(tables), -1)
     step = max(1024, (1 << 18) // int(task.rows.entries_per_row + 1))
     parts = (

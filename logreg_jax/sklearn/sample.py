@@ -1,5 +1,6 @@
 """Fits as scikit-learn wants them: finite, and with a column even for a class of no weight."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -7,8 +8,12 @@ import numpy as np
 import scipy.sparse
 
 from logreg_jax.errors import InputError
-from logreg_jax.fitting.fit import fit
+from logreg_jax.fitting.fit import optimum
+from logreg_jax.fitting.spec import Spec
+from logreg_jax.fitting.task import Task
 from logreg_jax.model.coefficients import uncentre
+from logreg_jax.resampling.folds import fit_folds
+from logreg_jax.resampling.paths import Grid
 
 # Separated rows and absent classes are put this far out in log-odds, as `coef_` must be finite.
 FAR_OUT = 40.0
@@ -26,7 +31,7 @@ class Sample:
     y: np.ndarray  # class indices
     weights: np.ndarray | None  # sample weights × class weights
     classes: int
-    options: dict[str, Any]  # for `fit`
+    options: dict[str, Any]  # of `Spec`
 
     def fit(self, l1: float, l2: float, init: Any = None) -> Fitted:
         present = self._present()
@@ -60,9 +65,9 @@ class Sample:
             for k, fold in enumerate(folds)
         ]
 
-    @property
-    def _keywords(self) -> dict[str, Any]:
-        return {"weights": self.weights, "multinomial": self.classes > 2, **self.options}
+    def _open(self, fits: int, **asked: Any) -> AbstractContextManager[Task]:
+        spec = Spec(weights=self.weights, multinomial=self.classes > 2, **self.options, **asked)
+        return Task.open(self.X, self.y, spec, fits=fits)
 
     def _present(self) -> np.ndarray:
         if self.weights is None:
@@ -70,20 +75,19 @@ class Sample:
         return np.bincount(self.y, self.weights, self.classes) != 0
 
     def _fit(self, l1: float, l2: float, init: Any = None) -> Fitted:
-        model = fit(self.X, self.y, l1=l1, l2=l2, init=init, covariance=None, **self._keywords)
-        table = _finite_table(model.theta, model.direction, model.centre, bool(l1 or l2))
-        return Fitted(table, model.status, model.method.steps)
+        with self._open(1, l1=l1, l2=l2, init=init, covariance=None) as task:
+            objective, result = optimum(task)
+        theta = task.symmetric(result.theta, objective)
+        direction = None if result.separation is None else result.separation.direction
+        table = _finite_table(theta, direction, task.rows.centre, bool(l1 or l2))
+        return Fitted(table, result.status.label, result.steps)
 
     def _fit_together(
         self, l1: np.ndarray, l2: np.ndarray, training: list[np.ndarray]
     ) -> list[list[Fitted]]:
-        from logreg_jax.resampling.folds import fit_folds
-        from logreg_jax.resampling.paths import Grid
-        from logreg_jax.resampling.study import open_study
-
-        with open_study(self.X, self.y, {}, **self._keywords) as study:
-            folds = fit_folds(study, Grid(l1, l2), training, keep_strength_per_row=False)
-        centre = study.task.rows.centre
+        with self._open(len(training) * len(l1)) as task:
+            folds = fit_folds(task, Grid(l1, l2), training, keep_strength_per_row=False)
+        centre = task.rows.centre
         return [
             [
                 Fitted(_finite_table(one.theta, one.direction, centre, penalised), one.status)

@@ -13,6 +13,7 @@ from logreg_jax.data.formula.design import Design, Part
 from logreg_jax.data.formula.expressions import Expression, factor_as_numbers
 from logreg_jax.data.table import Column, Factor, Label, Table
 from logreg_jax.errors import unknown
+from logreg_jax.fitting.spec import Spec
 from logreg_jax.fitting.task import Task
 from logreg_jax.model.coefficients import wald
 from logreg_jax.model.fitted import Model
@@ -81,7 +82,12 @@ def marginal_effects(
         processes.require_alone("Marginal effects")
         dataset = reread(model, data, y, keywords, as_fitted=False)
         average = _Average(
-            model, stack.enter_context(Task.open(dataset, model.method.intercept, model.centre))
+            model,
+            stack.enter_context(
+                Task.open(
+                    dataset, None, Spec(intercept=model.method.intercept), centre=model.centre
+                )
+            ),
         )
         design, table = model.recipe.design, dataset.table
         if by == "column" or design is None or table is None or design.is_plain:

@@ -14,6 +14,7 @@ from logreg_jax.fitting.assembly import trial_terms
 from logreg_jax.fitting.estimates import Estimate
 from logreg_jax.fitting.firth import firth
 from logreg_jax.fitting.inspection import inspect
+from logreg_jax.fitting.spec import Spec
 from logreg_jax.fitting.task import Task
 from logreg_jax.fitting.unpenalised import maximum_likelihood
 from logreg_jax.model.fitted import Model
@@ -83,7 +84,10 @@ def revisit(model: Model, data: Any, y: Any, keywords: dict[str, Any]) -> Iterat
     with (
         processes.together(),
         Task.open(
-            reread(model, data, y, keywords, as_fitted=True), model.method.intercept, model.centre
+            reread(model, data, y, keywords, as_fitted=True),
+            None,
+            Spec(intercept=model.method.intercept),
+            centre=model.centre,
         ) as task,
     ):
         if not _are_training_rows(model, task):
