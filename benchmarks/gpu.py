@@ -20,10 +20,10 @@ import optax
 import logreg_jax as lr
 from benchmarks.race import best_time, timed
 from logreg_jax.core import sums
+from logreg_jax.core.blocks import PerRow
 from logreg_jax.core.families import Binary
-from logreg_jax.fitting.task import computing
 from logreg_jax.resampling.bootstrapping import draw_counts
-from logreg_jax.rows import Data, open_rows
+from logreg_jax.rows import opened
 
 GAP = 1e-6
 ROWS_AT_ONCE = 1 << 18
@@ -173,9 +173,8 @@ def check_answers(n):
 def bandwidth(X, y):
     copy = jax.jit(lambda X: X + 1)
     read = best_time(lambda: copy(X).block_until_ready(), seconds=1) / 2
-    with computing() as dtype:
-        rows = open_rows(Data(X, np.asarray(y, np.uint8)), None, dtype)
-        theta = np.zeros(X.shape[1] + 1, dtype)
+    with opened(X, PerRow(np.asarray(y, np.uint8))) as rows:
+        theta = np.zeros(X.shape[1] + 1)
         rows.sum(sums.loss_and_gradient, Binary(), theta)
         gradient = best_time(rows.sum, sums.loss_and_gradient, Binary(), theta, seconds=1)
     print(

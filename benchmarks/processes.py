@@ -40,7 +40,7 @@ from benchmarks.race import memory_mb
 rng = np.random.default_rng(0)
 for d in range(1, 241):
     n = rng.integers(100, 500)
-    lr.fit(rng.normal(size=(n, d)), rng.random(n) < 0.5, l2=1)
+    lr.fit(rng.normal(size=(n, d)), rng.random(n) < 0.5, l2=1, engine="jax")
     if d % 48 == 0:
         print(f"after {d} widths: {memory_mb('RssAnon'):.0f} MB", flush=True)
 """

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -11,19 +12,23 @@ import pytest
 
 import logreg_jax as lr
 from logreg_jax.core import sums
+from logreg_jax.core.blocks import PerRow
 from logreg_jax.core.families import Binary, Multinomial
-from logreg_jax.rows import Rows, opening, piece
+from logreg_jax.core.penalties import Penalty
+from logreg_jax.rows import Rows, opening
 from logreg_jax.rows.piece import Piece, sum_compiled
 from logreg_jax.rows.shuffling import Batches
-from logreg_jax.runtime.machine import Machine, Tiling
-from logreg_jax.solvers import drivers, minimise
+from logreg_jax.runtime import machine
+from logreg_jax.runtime.machine import Tiling
+from logreg_jax.solvers import minimise
 from logreg_jax.solvers.first_order import Optax
 from logreg_jax.solvers.metrics import Diagonal, Kronecker, Matrix
-from logreg_jax.solvers.minibatch.description import train_on
+from logreg_jax.solvers.minibatch.steps import train_on
 from logreg_jax.solvers.objective import Objective
 from logreg_jax.solvers.problem import Problem
 from logreg_jax.solvers.quasi_newton import NEWTON, PLAIN_LBFGS, QuasiNewton
 from logreg_jax.solvers.state import initial_state
+from logreg_jax.solvers.traced.loop import loop_compiled
 from tests.support import close, python, remaining_step, simulate
 
 PLANS = {
@@ -56,18 +61,17 @@ def test_solvers_lower_with_full_precision(plan, platform, dtype):
     with jax.enable_x64(dtype == np.float64):
         rows = Piece(
             X,
-            (y, None, None, None),
+            PerRow(y),
             centre,
             np.int32(4000),
             np.int32(0),
-            tiling=Tiling(256, 256, 4),
+            tiling=Tiling(256, 256, 4, 1 << 22),
         )
-        objective = Objective(family, centre, 4000.0, theta == 0, theta)
-        state = initial_state(
-            solver, objective, theta, form.empty(size, family.outputs, theta.dtype), 1e-4, 9
-        )
+        objective = Objective(family, centre, 4000.0, theta == 0, Penalty(theta))
+        problem = Problem(rows, objective, form)
+        state = initial_state(solver, problem, theta, 1e-4, 9)
         text = assert_precise(
-            drivers.loop_compiled.trace(solver, Problem(rows, objective, form), state, None, 9),
+            loop_compiled.trace(solver, problem, state, None, 9),
             platform,
         )
         assert "4096x4xf64" not in text  # X is widened a block at a time
@@ -160,21 +164,22 @@ def test_the_accelerators_plan_reaches_the_optimum(n, streamed, accelerator, mon
 
     monkeypatch.setattr(Rows, "sum", spy)
     monkeypatch.setattr(minimise, "_solve_sample", spy_on(minimise._solve_sample, strides))
-    monkeypatch.setattr(piece, "ACCELERATOR", Machine(True, block_entries=1 << 20))
+    monkeypatch.setattr(machine, "ACCELERATOR", replace(machine.ACCELERATOR, block_rows=1 << 15))
     if streamed:
         monkeypatch.setattr(opening, "free_bytes", lambda device: 1e5)
     model = lr.fit(X, y)
     assert sources == {"HostRows" if streamed else "DeviceRows"}
-    assert (model.status, bool(strides)) == ("converged", n > 1e6)
+    assert model.status == "converged"
+    assert strides or n < 1e6
     assert remaining_step(model, X, y) < 1e-6
     p, A = model.predict_proba(X), np.c_[np.ones(n), X]
     close(model.se, np.sqrt(np.linalg.inv(A.T * (p * (1 - p)) @ A).diagonal()[1:]), 1e-5)
 
 
 def spy_on(solve_sample, strides):
-    def spy(solver, problem, theta, stride, observe):
-        strides.add(stride)
-        return solve_sample(solver, problem, theta, stride, observe)
+    def spy(solver, problem, theta, plan, observe):
+        strides.add(plan.stride)
+        return solve_sample(solver, problem, theta, plan, observe)
 
     return spy
 

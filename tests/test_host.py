@@ -10,8 +10,10 @@ import pytest
 from logreg_jax.runtime.compiling import compiled
 from tests.support import python
 
+ON_LINUX = pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="reads /proc")
 
-@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="counts Linux's mappings")
+
+@ON_LINUX
 def test_old_executables_are_freed_and_the_users_are_not():
     traces, ours = [], compiled(lambda x: jax.numpy.sin(x).sum(), kept=2)
     theirs = jax.jit(lambda x: traces.append(x.shape) or x + 1)
@@ -29,29 +31,34 @@ def test_old_executables_are_freed_and_the_users_are_not():
     assert len(traces) == 1
 
 
-def test_a_forked_worker_is_told_instead_of_hanging():
+def test_a_forked_worker_fits_small_data_and_is_told_if_it_needs_jax():
     script = """
 import multiprocessing, logreg_jax as lr
 from tests.support import T_X, T_Y
-lr.fit(T_X, T_Y)
+model = lr.fit(T_X, T_Y, engine="jax")
 with multiprocessing.get_context("fork").Pool(1) as pool:
+    assert abs(pool.apply_async(lr.fit, (T_X, T_Y)).get(60).coef - model.coef) < 1e-9
     try:
-        pool.apply_async(lr.fit, (T_X, T_Y)).get(60)
+        pool.apply_async(lr.fit, (T_X, T_Y), {"engine": "jax"}).get(60)
     except lr.InputError as error:
         print(error)
 """
     assert "get_context('spawn')" in python(script)
 
 
-@pytest.mark.parametrize("kind", ["np.asarray", "csr_array"])
-def test_memory_follows_the_parameters_and_not_the_pairs_of_classes(kind):
+@ON_LINUX
+@pytest.mark.parametrize(
+    ("kind", "engine"), [("np.asarray", "numpy"), ("np.asarray", "jax"), ("csr_array", "numpy")]
+)
+def test_memory_follows_the_parameters_and_not_the_pairs_of_classes(kind, engine):
     script = f"""
-import resource, numpy as np, logreg_jax as lr
+import numpy as np, logreg_jax as lr
+from benchmarks.race import memory_mb
 from scipy.sparse import csr_array
 rng = np.random.default_rng(0)
-X, y = rng.normal(size=(6000, 1)), np.arange(6000) % 400
-model = lr.fit({kind}(X), y, multinomial=True, covariance="HC0")
+X, y = rng.normal(size=(3000, 1)), np.arange(3000) % 400
+model = lr.fit({kind}(X), y, multinomial=True, covariance="HC0", engine="{engine}")
 assert model.status == "converged" and np.isfinite(model.se[:, 1:]).all()
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+print(memory_mb("VmHWM"))
 """
-    assert int(python(script)) < 1.5e6
+    assert float(python(script)) < 1000

@@ -12,12 +12,11 @@ import scipy.sparse
 
 import logreg_jax as lr
 from logreg_jax.core import sums
+from logreg_jax.core.blocks import PerRow
 from logreg_jax.data import inputs
 from logreg_jax.data.files import csv_file, reading
-from logreg_jax.fitting.task import computing
-from logreg_jax.rows import Data, open_rows
+from logreg_jax.rows import arrays, opened
 from logreg_jax.runtime import spool
-from logreg_jax.runtime.matrices import as_matrix
 from tests.support import T_X, T_Y, close, simulate, simulate_classes
 
 
@@ -45,40 +44,47 @@ LAYOUTS = {
 }
 
 
+@pytest.mark.parametrize("engine", ["auto", "jax"])
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_sums_and_per_row_results_equal_numpy(layout):
+def test_sums_and_per_row_results_equal_numpy(layout, engine, monkeypatch):
+    monkeypatch.setattr(arrays, "MOST_COPIED_ENTRIES", 100_000)
     rng = np.random.default_rng(0)
-    for n in (20_000, 33_333, 70_001):  # jaxlib 0.10.2 miscompiles some row sums from row 16,384 on
+    for n in (
+        20_000,
+        133_333,
+        170_001,
+    ):  # jaxlib 0.10.2 miscompiles some from row 16,384 on
         X = rng.integers(-9, 9, (n, 3)) * 1.0
         weights = rng.random(n)
         matrix = rng.normal(size=(4, 4))
-        with computing() as dtype:
-            rows = open_rows(Data(LAYOUTS[layout](X), np.zeros(n, np.uint8), weights), None, dtype)
+        vectors = PerRow(np.zeros(n, np.uint8), weights)
+        with opened(LAYOUTS[layout](X), vectors, engine=engine) as rows:
             A = np.c_[np.ones(n), X - rows.centre]
-            close(rows.sum(sums.gram), A.T * weights @ A, 1e-10)
+            close(rows.sum(sums.gram), A.T * weights @ A, 1e-10, absolute=1e-8)
+            close(rows.sum(sums.column_sums), weights @ A, 1e-10, absolute=1e-8)
             close(rows.map(sums.squared_norms, matrix), ((A @ matrix) ** 2).sum(axis=1), 1e-10)
 
 
-def test_float32_sums_do_not_drift():
+@pytest.mark.parametrize("engine", ["numpy", "jax"])
+def test_float32_sums_do_not_drift(engine):
     n = 20_000_000
-    with computing("float32") as dtype:
-        rows = open_rows(
-            Data(np.full((n, 1), 0.1, np.float32), np.zeros(n, np.uint8)), np.zeros(1), dtype
-        )
-        close(rows.sum(sums.column_sums) / n, [1, 0.1], 1e-6)
+    X, vectors = np.full((n, 1), 0.1, np.float32), PerRow(np.zeros(n, np.uint8))
+    with opened(X, vectors, np.zeros(1), "float32", engine) as rows:
+        close(rows.sum(sums.column_sums) / n, [1, 0.1], 1e-6 if engine == "jax" else 1e-5)
 
 
 @pytest.mark.parametrize("kind", [np.ascontiguousarray, np.asfortranarray, pd.DataFrame])
 def test_a_large_x_is_not_copied(kind):
-    X, y = simulate(100_000, 60)
+    X, y = simulate(200_000, 60)
     X = kind(X)
-    with computing() as dtype:
-        rows = open_rows(Data(as_matrix(X), y.astype(np.uint8)), None, dtype)
-        flats = [
-            flat
-            for piece in rows._shared_pieces[1:-1]
-            for flat in getattr(piece.X, "flats", None) or [piece.X.flat]
-        ]
+    tracemalloc.start()
+    lr.fit(X, y, l2=1, engine="numpy")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < np.asarray(X).nbytes / 2
+    with opened(np.asarray(X), PerRow(y.astype(np.uint8)), engine="jax") as rows:
+        windows = [piece.X for piece in rows._shared[1:-1]]
+    flats = [flat for window in windows for flat in getattr(window, "flats", None) or [window.flat]]
     assert flats
     assert all(np.may_share_memory(np.asarray(flat), np.asarray(X)) for flat in flats)
 

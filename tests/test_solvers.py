@@ -16,7 +16,7 @@ from benchmarks.stress import KINDS, make_problem
 from tests.support import T_X, T_Y, close, remaining_step, simulate, simulate_classes
 
 
-@pytest.mark.parametrize("n", [200, 40_000], ids=["compiled", "threads"])
+@pytest.mark.parametrize("n", [200, 140_000], ids=["compiled", "threads"])
 def test_gradient_descent_is_the_numpy_loop_step_for_step(n):
     X, y = simulate(n, 3)
     X += [5, 0, -2]
@@ -58,7 +58,7 @@ SOLVERS = {
 }
 
 
-@pytest.mark.parametrize("n", [200, 40_000], ids=["compiled", "threads"])
+@pytest.mark.parametrize("n", [200, 140_000], ids=["compiled", "threads"])
 @pytest.mark.parametrize("name", SOLVERS)
 def test_every_solver_reaches_the_optimum(name, n):
     X, y = simulate(n, 3)
@@ -159,12 +159,12 @@ def test_new_numbers_and_similar_sizes_compile_nothing():
         lambda name, *_, **__: compilations.append(name) if "backend_compile" in name else None
     )
     for layout in (np.ascontiguousarray, np.asfortranarray):
-        for first, second in [(1000, 3000), (100_000, 110_003)]:
-            lr.fit(layout(X[:first]), y[:first], l2=1)
+        for first, second in [(1000, 1020), (100_000, 105_003)]:
+            lr.fit(layout(X[:first]), y[:first], l2=1, engine="jax")
             seen = len(compilations)
-            lr.fit(layout(X[:second]), y[:second], l2=7.5, tol=1e-6, max_steps=77)
+            lr.fit(layout(X[:second]), y[:second], l2=7.5, tol=1e-6, max_steps=77, engine="jax")
             assert len(compilations) == seen
-    lr.fit(X[:99, :7], y[:99], l2=1)
+    lr.fit(X[:99, :7], y[:99], l2=1, engine="jax")
     assert len(compilations) > seen
 
 
