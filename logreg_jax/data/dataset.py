@@ -125,11 +125,8 @@ def read_dataset(
         if given is not None and y.dtype.kind == "f" and weight_type in (None, "frequency"):
             successes = _whole_counts(y, given)
         if given is not None and successes is not None:  # the weights are the groups' sizes
-            y, trials, given = (
-                np.where(given > 0, successes.T / np.maximum(given, 1), y.T).T,
-                given,
-                None,
-            )
+            y = np.where(given > 0, successes.T / np.maximum(given, 1), y.T).T
+            trials, given = given, None
     if given is not None:
         weight_type = kind_of_weights(inputs, given, y, len(classes), weight_type)
         weights: np.ndarray | None = given if trials is None else given * trials
@@ -143,9 +140,10 @@ def read_dataset(
     totals = class_totals(y, weights, len(classes))
     if fitting and not totals.all():
         present = [label for label, total in zip(classes, totals, strict=True) if total]
+        only = "only one class: " if len(present) == 1 else ""
         raise InputError(
             f"The class {classes[totals.argmin()]!r} of {name} has no rows of positive weight, "
-            f"which leaves {'only one class: ' * (len(present) == 1)}{listing(present) or 'none'}."
+            f"which leaves {only}{listing(present) or 'none'}."
         )
     factors = _class_weights(spec.class_weight, classes, totals)
     if factors is not None:
@@ -186,7 +184,10 @@ def _outcome(
 
 def _are_shares(values: Factor | np.ndarray) -> bool:
     """Whether they are numbers from 0 to 1 that are not all whole."""
-    real = values if isinstance(values, np.ndarray) and values.dtype.kind == "f" else np.zeros(0)
+    is_real = isinstance(values, np.ndarray) and values.dtype.kind == "f"
+    if not is_real and processes.count() == 1:
+        return False
+    real = np.asarray(values if is_real else [])
     if not processes.total(np.count_nonzero((real > 0) & (real < 1))):
         return False
     return not processes.total(np.count_nonzero((real < 0) | (real > 1)))

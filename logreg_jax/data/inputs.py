@@ -28,7 +28,7 @@ from logreg_jax.data.table import (
 )
 from logreg_jax.errors import InputError
 from logreg_jax.runtime import processes
-from logreg_jax.runtime.matrices import as_matrix, is_sparse
+from logreg_jax.runtime.matrices import as_matrix, is_masked, is_sparse
 from logreg_jax.runtime.spool import MEMORY_BYTES, Spool
 from logreg_jax.runtime.threads import read_ahead
 
@@ -154,8 +154,10 @@ def options_for(options: ReadOptions | None, fitted: Recipe | None) -> ReadOptio
 
 def _vector(values: Any, name: str, n: int) -> Column:
     array = _array(values, name, n)
+    if name != "y" or isinstance(values, np.ndarray):
+        return array
     kind = str(getattr(values, "dtype", getattr(values, "type", "")))
-    if name != "y" or not kind.startswith(CATEGORICAL_TYPES):
+    if not kind.startswith(CATEGORICAL_TYPES):
         return array
     factor = as_factor(parse(as_cells(values), ReadOptions(), False, True))
     if (missing := is_missing(factor)).any():
@@ -164,7 +166,7 @@ def _vector(values: Any, name: str, n: int) -> Column:
 
 
 def _array(values: Any, name: str, n: int) -> np.ndarray:
-    if np.ma.is_masked(values):
+    if is_masked(values) and np.ma.is_masked(values):
         raise InputError(f"{name} has a masked value in row {np.ma.getmaskarray(values).argmax()}.")
     try:
         array = np.asarray(values)
@@ -239,7 +241,7 @@ def _from_table(
     # A missing id is no reason to drop its row.
     needed = {n: c for n, c in table.columns.items() if not _only_labels_rows(n, named, formula)}
     complete = replace(table, columns=needed).complete()
-    if not processes.total(complete.sum()):
+    if not processes.total(np.count_nonzero(complete)):
         raise _no_complete_rows(table)
     if not complete.all():
         table = table[np.flatnonzero(complete)]

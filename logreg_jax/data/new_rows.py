@@ -13,7 +13,7 @@ from logreg_jax.data.formula.expressions import Expression, numbers_of
 from logreg_jax.data.inputs import Recipe, load_npy, options_for
 from logreg_jax.data.table import ReadOptions
 from logreg_jax.errors import InputError, unknown
-from logreg_jax.runtime.matrices import as_matrix, centred, is_sparse, row_slices
+from logreg_jax.runtime.matrices import as_matrix, centred, first_entry, is_sparse, row_slices
 from logreg_jax.runtime.threads import in_parallel, serial_blas
 
 UNSEEN = ("error", "empty", "reference")
@@ -133,13 +133,5 @@ def reject_infinite(X: Any, scores: np.ndarray) -> None:
     if np.isfinite(scores).all():
         return
     suspects = np.flatnonzero(~np.isfinite(scores.reshape(len(scores), -1)[:, 0]))
-    values = X[suspects]
-    if is_sparse(values):
-        entries = values.tocoo()
-        found = np.c_[entries.row, entries.col][np.isinf(entries.data)]
-    else:
-        found = np.argwhere(np.isinf(np.asarray(values, float)))
-    if len(found):
-        raise InputError(
-            f"X has an infinite value at row {suspects[found[0, 0]]}, column {found[0, 1]}."
-        )
+    if found := first_entry(X[suspects], np.isinf):
+        raise InputError(f"X has an infinite value at row {suspects[found[0]]}, column {found[1]}.")

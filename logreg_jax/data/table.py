@@ -53,16 +53,18 @@ class Factor:
 
     def lookup(self, per_level: Any, missing: Any) -> np.ndarray:
         """One value for each row, from one for each level."""
-        return np.array([*per_level, missing])[self.codes]
+        return np.array([*per_level, missing]).take(self.codes)
 
     def without(self, gone: list[bool]) -> "Factor":
         """With the marked levels turned into missing values."""
+        if not any(gone):
+            return self
         kept = ~np.array(gone, bool)
         codes = self.lookup(np.where(kept, kept.cumsum() - 1, -1), -1).astype(np.int32)
         return Factor(codes, tuple(compress(self.levels, kept)), self.declared)
 
     def counts(self) -> np.ndarray:
-        return np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:]
+        return np.bincount(np.add(self.codes, 1, dtype=np.intp), minlength=len(self.levels) + 1)[1:]
 
 
 Column: TypeAlias = np.ndarray | Factor
@@ -127,9 +129,17 @@ def folded(name: object) -> str:
 class Header:
     """Finds columns by name: exactly if possible, or else in another letter case."""
 
-    def __init__(self, names: Sequence[str], index: Collection[str] = (), hint: str = "") -> None:
-        self.names = names
-        self.index = index  # these label the rows, so they are used only when named
+    def __init__(self, names: Sequence[str], pandas: dict | None = None, hint: str = "") -> None:
+        """`pandas` is what a frame wrote into an Arrow schema, so that it reads as it did."""
+        self.names, self._pandas = names, pandas
+        stored = pandas or {}
+        # These label the rows, so they are used only when named.
+        self.index = {name for name in stored.get("index_columns", ()) if isinstance(name, str)}
+        self.categorical = {
+            column.get("field_name")
+            for column in stored.get("columns", ())
+            if column.get("pandas_type") == "categorical"
+        }
         self._hint = hint  # where else an unknown column may be
         self._exact: dict[str, list[int]] = {}
         self._folded: dict[str, list[int]] = {}
@@ -140,7 +150,7 @@ class Header:
     def with_columns(self, names: Collection[str]) -> "Header":
         """Those that it lacks come last."""
         new = [name for name in names if name not in self]
-        return Header([*self.names, *new], self.index, self._hint) if new else self
+        return Header([*self.names, *new], self._pandas, self._hint) if new else self
 
     def __contains__(self, name: str) -> bool:
         return folded(name) in self._folded

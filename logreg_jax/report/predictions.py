@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from logreg_jax.core.families import probabilities
-from logreg_jax.data.files.cells import from_numpy, is_plain, text_array
+from logreg_jax.data.files.arrow import from_numpy, is_plain, text_array
 from logreg_jax.data.new_rows import NewRows
 from logreg_jax.errors import InputError
 from logreg_jax.model.fitted import Model

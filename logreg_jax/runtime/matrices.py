@@ -1,7 +1,7 @@
 """The few operations that must work alike on dense, sparse and device matrices."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -15,6 +15,11 @@ def is_sparse(X: object) -> bool:
 
 def is_jax(X: object) -> bool:
     return "jax" in sys.modules and isinstance(X, sys.modules["jax"].Array)
+
+
+def is_masked(values: object) -> bool:
+    """Whether it is a masked array. Naming `np.ma` would import it."""
+    return "numpy.ma" in sys.modules and np.ma.isMaskedArray(values)
 
 
 def dense_rows(X: Any, index: Any) -> np.ndarray:
@@ -75,11 +80,7 @@ def _with_automatic_axes(X: Any) -> Any:
 
 def _numbers(values: Any) -> np.ndarray:
     try:
-        X = (
-            np.ma.filled(values.astype(float), np.nan)
-            if np.ma.isMaskedArray(values)
-            else np.asarray(values)
-        )
+        X = np.ma.filled(values.astype(float), np.nan) if is_masked(values) else np.asarray(values)
         if X.dtype.kind in "mM" or X.dtype.names:
             raise TypeError(f"its dtype is {X.dtype}")
         wide = X.dtype.kind == "f" and X.itemsize > 8
@@ -90,21 +91,26 @@ def _numbers(values: Any) -> np.ndarray:
         ) from error
 
 
-def reject_non_finite(X: Any, names: Sequence[str] | None = None) -> NoReturn:
-    """Name the entry that made a sum overflow or turn into NaN."""
+def first_entry(X: Any, test: Callable[[np.ndarray], np.ndarray]) -> tuple[int, int] | None:
+    """The row and column of the first stored entry that passes the `test`."""
     for rows in row_slices(X):
         if is_sparse(X):
             part = X[rows].tocoo()
-            bad = ~(abs(part.data.astype(float)) < 1e100)
-            found = np.c_[part.row[bad], part.col[bad]]
+            found = np.c_[part.row, part.col][test(part.data.astype(float))]
         else:
-            found = np.argwhere(~(abs(np.asarray(X[rows], float)) < 1e100))
+            found = np.argwhere(test(np.asarray(X[rows], float)))
         if len(found):
-            row, column = int(found[0, 0]) + rows.start, int(found[0, 1])
-            value = float(X[row, column])
-            name = f"x{column}" if names is None else names[column]
-            raise InputError(
-                f"X has {'NaN' if np.isnan(value) else value} at row {row}, column {column} "
-                f"({name}). Drop, fill or rescale such values."
-            )
+            return int(found[0, 0]) + rows.start, int(found[0, 1])
+    return None
+
+
+def reject_non_finite(X: Any, names: Sequence[str] | None = None) -> NoReturn:
+    """Name the entry that made a sum overflow or turn into NaN."""
+    if found := first_entry(X, lambda values: ~(abs(values) < 1e100)):
+        (row, column), value = found, float(X[found])
+        name = f"x{column}" if names is None else names[column]
+        raise InputError(
+            f"X has {'NaN' if np.isnan(value) else value} at row {row}, column {column} "
+            f"({name}). Drop, fill or rescale such values."
+        )
     raise InputError("The cost is not finite. Rescale the columns, weights, offset or init.")

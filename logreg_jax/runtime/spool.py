@@ -47,8 +47,12 @@ class Spool:
         self.dtype = np.dtype(float)
 
     def append(self, rows: np.ndarray) -> None:
-        """Later rows must have the dtype and width of the first."""
-        self.dtype = rows.dtype
+        """They must be as wide as the first. The dtype widens to hold them all."""
+        if self.rows and np.promote_types(rows.dtype, self.dtype) != self.dtype:
+            self.append(self.finish().astype(np.promote_types(rows.dtype, self.dtype)))
+        elif not self.rows:
+            self._parts, self.dtype = [], rows.dtype
+        rows = rows.astype(self.dtype, copy=False)
         self._parts.append(rows)
         self._bytes += rows.nbytes
         self.rows += len(rows)
@@ -64,11 +68,11 @@ class Spool:
         return self._file is None
 
     def finish(self, out: np.ndarray | None = None) -> np.ndarray:
-        """All the rows. Several parts that are still in memory are joined in `out`."""
-        parts, self._parts = self._parts, []
-        if self._file is None:
+        """Take out all the rows. Several parts that are still in memory are joined in `out`."""
+        parts, file, n = self._parts, self._file, self.rows
+        self._parts, self._file, self._bytes, self.rows = [], None, 0, 0
+        if file is None:
             return parts[0] if len(parts) == 1 else np.concatenate(parts, out=out)
-        with self._file as file:
+        with file:
             file.flush()
-            shape = (self.rows, *parts[0].shape[1:])
-            return np.asarray(np.memmap(file, parts[0].dtype, "r", shape=shape))
+            return np.asarray(np.memmap(file, self.dtype, "r", shape=(n, *parts[0].shape[1:])))

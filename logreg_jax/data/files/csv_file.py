@@ -6,17 +6,20 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice, product
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
+from pyarrow.csv import InvalidRow
 
 from logreg_jax.data.files import first_lines as layout
+from logreg_jax.data.files.arrow import Cells, call, from_numpy, matches, to_numpy
 from logreg_jax.data.files.cells import number_or_none
 from logreg_jax.data.table import Header, ReadOptions
 from logreg_jax.errors import InputError
+
+Numbered: TypeAlias = tuple[pa.Table, np.ndarray]  # rows, and the line of each
 
 BLOCK_BYTES = 2 << 20
 LONGEST_ROW = 256 << 20
@@ -27,9 +30,8 @@ class CsvFile:
     def __init__(self, path: str, label: str, options: ReadOptions) -> None:
         self._path, self.label = path, label
         lines = self._head(options.encoding, options.skip_rows or 0)
-        delimiter = (options.delimiter or layout.find_delimiter(lines, options.decimal)).replace(
-            "\\t", "\t"
-        )
+        delimiter = options.delimiter or layout.find_delimiter(lines, options.decimal)
+        delimiter = delimiter.replace("\\t", "\t")
         if len(delimiter) != 1 or not delimiter.isascii():
             raise InputError(f"The delimiter must be one ASCII character, not {delimiter!r}.")
         records = layout.split_records(lines, delimiter)
@@ -45,20 +47,9 @@ class CsvFile:
         if height > 1:
             self.notes.append(f"{label}: Qualtrics' rows of questions and ids were left out.")
         self._before_rows = records[at + height - 1][0] + (options.skip_rows or 0)
-        cells = [cell.strip() for row in rows for cell in row]
-        if options.decimal != "." and not options.thousands and layout.has_european_numbers(cells):
-            options = replace(options, thousands=".")
-        decimal = options.decimal or (
-            "," if delimiter != "," and layout.has_decimal_commas(cells) else "."
-        )
-        if delimiter == ";" and not options.decimal and (example := layout.dotted_thousands(cells)):
-            raise InputError(
-                f"{label}: the dot in numbers such as {example} may mark decimals or thousands. "
-                "Settle it with --decimal . or with --thousands ."
-            )
-        self.options = replace(options, delimiter=delimiter, decimal=decimal)
+        self.options = layout.with_number_format(replace(options, delimiter=delimiter), rows, label)
         self._has_rows = bool(rows)
-        usual_line = int(np.median([len(line) for line in lines]))
+        usual_line = sorted(map(len, lines))[len(lines) // 2]
         self._block_bytes = min(max(BLOCK_BYTES, 256 * usual_line), LONGEST_ROW)
 
     def line_in_file(self, line: int) -> int:
@@ -72,7 +63,7 @@ class CsvFile:
     def _place(self, line: int) -> str:
         return f"{self.label}, line {self.line_in_file(line)}"
 
-    def _open(self) -> Any:
+    def _open(self) -> pa.NativeFile:
         return pa.input_stream(self._path, "gzip" if self._path[-3:].lower() == ".gz" else "detect")
 
     def _head(self, encoding: str, skipped: int) -> list[str]:
@@ -100,10 +91,10 @@ class CsvFile:
             )
         return (names + [""] * self._width)[: self._width]
 
-    def batches(self, positions: list[int]) -> Iterator[tuple[list[Any], np.ndarray]]:
+    def batches(self, positions: list[int]) -> Iterator[tuple[list[Cells], np.ndarray]]:
         """The chosen columns as text, with each row's line number. Blank rows are left out."""
-        ragged: list[Any] = []
-        held: tuple[Any, np.ndarray] | None = None  # the last rows, which may prove to be a footer
+        ragged: list[InvalidRow] = []
+        held: Numbered | None = None  # the last rows, which may prove to be a footer
         footer = self.options.skip_footer or 0
         for batch, lines in self._parsed(ragged):
             if held is not None and len(lines) <= footer + 1:
@@ -121,7 +112,7 @@ class CsvFile:
                 self._reject_totals(batch, lines)
             yield [batch.column(position) for position in positions], lines
 
-    def _parsed(self, ragged: list[Any]) -> Iterator[tuple[Any, np.ndarray]]:
+    def _parsed(self, ragged: list[InvalidRow]) -> Iterator[Numbered]:
         """A row must fit in one of Arrow's blocks, so a longer one means starting again."""
         block_bytes, done = self._block_bytes, self._before_rows
         while self._has_rows:
@@ -141,7 +132,9 @@ class CsvFile:
                 block_bytes = min(8 * block_bytes, LONGEST_ROW)
                 ragged.clear()
 
-    def _failure(self, error: Exception, ragged: list[Any], long_line: int | None) -> InputError:
+    def _failure(
+        self, error: Exception, ragged: list[InvalidRow], long_line: int | None
+    ) -> InputError:
         if ragged:
             return self._ragged(ragged[0])
         if long_line is not None:
@@ -153,10 +146,10 @@ class CsvFile:
             return self._unreadable(error)
         return InputError(f"{self.label} cannot be read as CSV: {error}")
 
-    def _blocks(self, block_bytes: int, ragged: list[Any]) -> Iterator[tuple[Any, np.ndarray]]:
+    def _blocks(self, block_bytes: int, ragged: list[InvalidRow]) -> Iterator[Numbered]:
         skipped: deque[int] = deque()
 
-        def on_ragged(row: Any) -> str:
+        def on_ragged(row: InvalidRow) -> str:
             skipped.append(row.number)
             if row.text.strip(f" \t{self.options.delimiter}"):
                 ragged.append(row)
@@ -186,7 +179,7 @@ class CsvFile:
                 yield batch, np.delete(np.arange(line, end), gaps)
                 line = end
 
-    def _reject_open_quotes(self, batch: Any, lines: np.ndarray) -> None:
+    def _reject_open_quotes(self, batch: pa.Table, lines: np.ndarray) -> None:
         """A cell may span lines, but not lines that read as rows: a stray quote swallowed those."""
 
         def numeric(cells: list[str]) -> list[bool]:
@@ -195,7 +188,7 @@ class CsvFile:
         for column in batch.columns:
             if b"\n" not in (text := bytes(column.buffers()[2] or b"")) and b"\r" not in text:
                 continue
-            for row in pc.indices_nonzero(pc.match_substring_regex(column, "[\r\n].")).to_pylist():
+            for row in call("indices_nonzero", matches(column, "[\r\n].")).to_pylist():
                 own = numeric([cells[row].as_py() for cells in batch.columns])
                 inner = column[row].as_py().splitlines()[1:4]
                 swallowed = [numeric(line.split(self.options.delimiter)) for line in inner]
@@ -205,14 +198,14 @@ class CsvFile:
                         f"{inner[swallowed.index(own)][:60]!r} is inside that cell. Mend it."
                     )
 
-    def _ragged(self, row: Any) -> InputError:
+    def _ragged(self, row: InvalidRow) -> InputError:
         return InputError(
             f"{self._place(row.number)}: {row.actual_columns} fields instead of "
             f"{row.expected_columns} in {row.text[:80]!r}. Mend the line, or leave out lines at "
             "the end with --skip-footer."
         )
 
-    def _reject_totals(self, batch: Any, lines: np.ndarray) -> None:
+    def _reject_totals(self, batch: pa.Table, lines: np.ndarray) -> None:
         """A row near the end with a label such as "Total", or a last row that sums its columns."""
         if len(lines) < 4:
             return
@@ -223,12 +216,10 @@ class CsvFile:
         last = [column[-1].as_py().strip() for column in batch.columns]
         if "" in last and len(lines) > 5:
             for column, total in zip(batch.columns, map(number_or_none, last), strict=True):
-                terms = (
-                    [number_or_none(cell) or 0.0 for cell in column.to_pylist()[:-1]]
-                    if total
-                    else []
-                )
-                if total and np.count_nonzero(terms) > 3 and abs(sum(terms) / total - 1) < 1e-9:
+                if not total:
+                    continue
+                terms = [number_or_none(cell) or 0.0 for cell in column.to_pylist()[:-1]]
+                if np.count_nonzero(terms) > 3 and abs(sum(terms) / total - 1) < 1e-9:
                     raise self._totals(lines[-1], "the last row sums the others, so it", 1)
 
     def _totals(self, line: int, row: str, count: int) -> InputError:
@@ -238,17 +229,14 @@ class CsvFile:
         )
 
 
-def _without_blank_rows(
-    table: Any, lines: np.ndarray, is_last: bool = False
-) -> tuple[Any, np.ndarray]:
+def _without_blank_rows(table: pa.Table, lines: np.ndarray, is_last: bool = False) -> Numbered:
     if table.num_columns == 1:  # here a blank line is how a missing value is written
         cells = table.column(0)
         end = next((i for i in range(len(lines), 0, -1) if cells[i - 1].as_py().strip()), 0)
         return (table.slice(0, end), lines[:end]) if is_last else (table, lines)
-    filled = None
+    filled = np.zeros(len(lines), bool)
     for column in table.columns:
-        here = pc.binary_length(pc.utf8_trim_whitespace(column)).cast(pa.bool_())
-        filled = here if filled is None else pc.or_(filled, here)
-        if pc.all(filled).as_py():
+        filled |= to_numpy(call("binary_length", call("utf8_trim_whitespace", column))) > 0
+        if filled.all():
             return table, lines
-    return table.filter(filled), lines[np.asarray(filled)]
+    return call("take", table, from_numpy(np.flatnonzero(filled))), lines[filled]

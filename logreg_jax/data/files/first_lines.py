@@ -5,9 +5,20 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from logreg_jax.data.files.cells import number_or_none
+from logreg_jax.data.table import ReadOptions
+from logreg_jax.errors import InputError
+
+DOTTED = re.compile(r"[-+]?\d*\.\d+")
+DOT_MAY_GROUP = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
+EUROPEAN = re.compile(r"[-+]?\d{1,3}(\.\d{3})+,\d+")  # such as 65.332,79
+# Only where certain: 1,234 alone could as well be a thousand and more.
+DECIMAL_COMMA = re.compile(
+    r"[-+]?(\d*,(\d{1,2}|\d{4,})|(0|\d{4,}|\d{1,3}(['’\s]\d{3})+),\d+)([eE][-+]?\d+)?"
+)
 
 
 @contextmanager
@@ -42,10 +53,11 @@ def find_delimiter(lines: list[str], decimal: str | None) -> str:
             default=(0, 0),
         )
 
-    lone_numbers = sum(bool(re.fullmatch(r"[-+]?\d+(,\d+)?\s*", line)) for line in lines)
-    if decimal == "," and 2 * lone_numbers >= len(lines):  # one column
+    lone_numbers = (bool(re.fullmatch(r"[-+]?\d+(,\d+)?\s*", line)) for line in lines)
+    if decimal == "," and 2 * sum(lone_numbers) >= len(lines):  # one column
         return ";"
-    best = max(",;\t|", key=consistency)
+    text = "".join(lines)
+    best = max([mark for mark in ",;\t|" if mark in text], default=",", key=consistency)
     splits_most = 2 * consistency(best)[0] > len(split_records(lines, best)) or len(lines) < 12
     return best if splits_most else ","
 
@@ -67,27 +79,20 @@ def header_height(records: list[tuple[int, list[str]]]) -> int:
     return next(ids, 0) + 1
 
 
-def has_european_numbers(cells: list[str]) -> bool:
-    """Such as 65.332,79, and none such as 1.5."""
-    return any(re.fullmatch(r"[-+]?\d{1,3}(\.\d{3})+,\d+", c) for c in cells) and all(
-        re.fullmatch(r"[-+]?[1-9]\d{0,2}\.\d{3}", c)
-        for c in cells
-        if re.fullmatch(r"[-+]?\d*\.\d+", c)
-    )
-
-
-def has_decimal_commas(cells: list[str]) -> bool:
-    """Only where certain: 1,234 alone could as well be a thousand and more."""
-    certain = re.compile(
-        r"[-+]?(\d*,(\d{1,2}|\d{4,})|(0|\d{4,}|\d{1,3}(['’\s]\d{3})+),\d+)([eE][-+]?\d+)?"
-    )
-    return any(map(certain.fullmatch, cells)) and not any(
-        re.fullmatch(r"[-+]?\d*\.\d+", c) for c in cells
-    )
-
-
-def dotted_thousands(cells: list[str]) -> str | None:
-    """An example, if there are many numbers with a dot and every one could be in thousands."""
-    dotted = [cell for cell in cells if re.fullmatch(r"[-+]?\d*\.\d+", cell)]
-    grouped = all(re.fullmatch(r"[-+]?[1-9]\d{0,2}\.\d{3}", cell) for cell in dotted)
-    return dotted[0] if grouped and len(dotted) >= 20 else None
+def with_number_format(options: ReadOptions, rows: list[list[str]], label: str) -> ReadOptions:
+    """The marks for decimals and thousands, where they were not given."""
+    cells = [cell.strip() for row in rows for cell in row]
+    dotted = list(filter(DOTTED.fullmatch, cells))
+    dots_may_group = all(map(DOT_MAY_GROUP.fullmatch, dotted))
+    undeclared = options.decimal != "." and not options.thousands
+    if undeclared and dots_may_group and any(map(EUROPEAN.fullmatch, cells)):
+        options = replace(options, thousands=".")
+    if options.decimal:
+        return options
+    if options.delimiter == ";" and dots_may_group and len(dotted) >= 20:
+        raise InputError(
+            f"{label}: the dot in numbers such as {dotted[0]} may mark decimals or thousands. "
+            "Settle it with --decimal . or with --thousands ."
+        )
+    commas = options.delimiter != "," and not dotted and any(map(DECIMAL_COMMA.fullmatch, cells))
+    return replace(options, decimal="," if commas else ".")

@@ -8,12 +8,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 from urllib.parse import unquote
-
-import numpy as np
-
-from logreg_jax.data.files.cells import from_numpy, text_array
 
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?")
@@ -37,8 +32,8 @@ def _is_bookkeeping(name: str) -> bool:
 
 def partitioned(
     files: list[str], path: str | os.PathLike[str]
-) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each file, with the Arrow cell that its folders below `path` give each key."""
+) -> Iterator[tuple[str, dict[str, str | float | None]]]:
+    """Each file, with the value that its folders below `path` give each key."""
     given = Path(path).parts
     folders = ([name for name in Path(file).parent.parts if name not in given] for file in files)
     keys = [dict(name.split("=", 1) for name in names if "=" in name) for names in folders]
@@ -49,12 +44,10 @@ def partitioned(
         if value != NULL_PARTITION and not NUMBER.fullmatch(value)
     }
     for file, pairs in zip(files, keys, strict=True):
-        yield file, {unquote(key): _cell(value, key in textual) for key, value in pairs.items()}
+        yield file, {unquote(key): _value(value, key in textual) for key, value in pairs.items()}
 
 
-def _cell(value: str, is_text: bool) -> Any:
-    import pyarrow as pa
-
-    if value == NULL_PARTITION:
-        return pa.nulls(1, pa.string() if is_text else pa.float64())
-    return text_array([unquote(value)]) if is_text else from_numpy(np.array([float(value)]))
+def _value(text: str, is_text: bool) -> str | float | None:
+    if text == NULL_PARTITION:
+        return None
+    return unquote(text) if is_text else float(text)

@@ -1,6 +1,5 @@
 """Tables whose columns have types: data frames and Parquet files."""
 
-import inspect
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -8,12 +7,12 @@ import numpy as np
 
 from logreg_jax.data.table import Factor, Header
 from logreg_jax.errors import InputError
-from logreg_jax.runtime.matrices import is_sparse
+from logreg_jax.runtime.matrices import is_masked, is_sparse
 
 
 def _has(data: object, name: str) -> bool:
-    """Unlike `hasattr`, this is not fooled by a pandas column or row of that name."""
-    return inspect.getattr_static(data, name, None) is not None
+    """Asked of the class, which a pandas column or row of that name cannot fool."""
+    return hasattr(type(data), name)
 
 
 def is_frame(data: object) -> bool:
@@ -24,27 +23,12 @@ def is_frame(data: object) -> bool:
     return isinstance(data, Mapping) or _has(data, "collect") or _has(data, "columns")
 
 
-class _PandasMetadata:
-    """What pandas wrote into an Arrow schema, so that it reads as the frame did."""
+def _restored(header: Header, name: str, cells: Any) -> Any:
+    if name not in header.categorical:
+        return cells
+    from logreg_jax.data.files.arrow import as_declared
 
-    def __init__(self, schema: Any = None) -> None:
-        stored = {} if schema is None else schema.pandas_metadata or {}
-        self.index = {name for name in stored.get("index_columns", ()) if isinstance(name, str)}
-        self._categorical = {
-            column.get("field_name")
-            for column in stored.get("columns", ())
-            if column.get("pandas_type") == "categorical"
-        }
-
-    def restore(self, name: str, cells: Any) -> Any:
-        if name not in self._categorical:
-            return cells
-        import pyarrow as pa
-
-        if not pa.types.is_dictionary(cells.type):  # Parquet keeps only a dictionary of text
-            return cells.dictionary_encode()
-        cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
-        return pa.DictionaryArray.from_arrays(cells.indices, cells.dictionary, ordered=True)
+    return as_declared(cells)
 
 
 class ParquetFile:
@@ -57,12 +41,12 @@ class ParquetFile:
                 path, buffer_size=1 << 18, pre_buffer=False, page_checksum_verification=True
             )
             schema = self._file.schema_arrow
-            self.pandas = _PandasMetadata(schema)
+            pandas = schema.pandas_metadata
         except (pa.ArrowException, ValueError) as error:
             raise InputError(f"{path} is not a Parquet file, or is damaged: {error}") from error
         self.label, self._stored = path, schema.names
         names = ["" if name.startswith("__index_level_") else name.strip() for name in self._stored]
-        self.header = Header(names, self.pandas.index)
+        self.header = Header(names, pandas)
 
     def batches(self, positions: list[int]) -> Iterator[tuple[list[Any], int]]:
         import pyarrow as pa
@@ -72,7 +56,7 @@ class ParquetFile:
         try:
             for batch in self._file.iter_batches(rows, columns=list(dict.fromkeys(wanted))):
                 batch.validate(full=True)
-                yield [self.pandas.restore(n, batch.column(n)) for n in wanted], batch.num_rows
+                yield [_restored(self.header, n, batch.column(n)) for n in wanted], batch.num_rows
         except (pa.ArrowException, OSError) as error:
             raise InputError(f"{self.label} is damaged. Write it again. ({error})") from error
 
@@ -85,18 +69,18 @@ class Frame:
     def __init__(self, frame: Any) -> None:
         self._frame = frame = frame.collect() if _has(frame, "collect") else frame
         is_arrow = _has(frame, "column_names") and _has(frame, "schema")
-        self.pandas = _PandasMetadata(frame.schema if is_arrow else None)
+        pandas = frame.schema.pandas_metadata if is_arrow else None
         if isinstance(frame, np.ndarray):
             self._keys = list(frame.dtype.names or ())
         elif isinstance(frame, Mapping):
             self._keys = list(frame)
         else:
             self._keys = list(frame.column_names if _has(frame, "column_names") else frame.columns)
-        self.header = Header([str(key).strip() for key in self._keys], self.pandas.index)
+        self.header = Header([str(key).strip() for key in self._keys], pandas)
 
     def batches(self, positions: list[int]) -> Iterator[tuple[list[Any], int]]:
         keys = [self._keys[position] for position in positions or [0]]
-        cells = [as_cells(self.pandas.restore(key, self._frame[key])) for key in keys]
+        cells = [as_cells(_restored(self.header, key, self._frame[key])) for key in keys]
         for key, column in zip(keys, cells, strict=True):
             if len(column) != len(cells[0]):
                 raise InputError(
@@ -109,11 +93,14 @@ def as_cells(column: Any) -> Any:
     """One column of a frame. Numbers that are already in NumPy's hands are not copied."""
     if isinstance(column, str | bytes) or not isinstance(column, Iterable):
         column = [column]
+    if isinstance(column, list) and all(type(v) in (int, float) and abs(v) < 2**53 for v in column):
+        return np.array(column)
     dtype = getattr(column, "dtype", None)
-    if isinstance(dtype, np.dtype) and dtype.kind in "fiu" and not np.ma.isMaskedArray(column):
-        if column.ndim != 1:
-            raise InputError(f"A column must be one-dimensional, not of shape {column.shape}.")
-        return np.asarray(column)
+    if isinstance(dtype, np.dtype) and dtype.kind in "fiub" and not is_masked(column):
+        values = np.asarray(column)
+        if values.ndim != 1:
+            raise InputError(f"A column must be one-dimensional, not of shape {values.shape}.")
+        return Factor(values.astype(np.int32), ("false", "true")) if dtype.kind == "b" else values
     if getattr(dtype, "kind", "") == "c":
         raise InputError("A column holds complex numbers.")
     kind = type(dtype).__name__
@@ -126,25 +113,12 @@ def as_cells(column: Any) -> Any:
         return Factor(np.array(categorical.codes, np.int32), tuple(levels), declared=True)
     if kind == "SparseDtype":
         return as_cells(np.asarray(column))
-    if kind in ("Int128", "UInt128"):  # polars has these, but Arrow does not
-        import pyarrow as pa
-
-        return pa.array(column.to_list(), pa.decimal256(39))
-    if kind in ("IntervalDtype", "PeriodDtype"):
-        return _as_arrow(list(column))
-    return column.to_arrow() if _has(column, "to_arrow") else _as_arrow(column)
-
-
-def _as_arrow(values: Any) -> Any:
     import pyarrow as pa
 
-    if isinstance(values, pa.Array | pa.ChunkedArray):
-        return values
-    try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):  # such as numbers beside text
-        return pa.array([None if _is_null(value) else str(value) for value in values])
+    from logreg_jax.data.files.arrow import from_python
 
-
-def _is_null(value: object) -> bool:
-    return not isinstance(value, str) and str(value) in ("None", "nan", "<NA>", "NaT")
+    if kind in ("Int128", "UInt128"):  # polars has these, but Arrow does not
+        return pa.array(column.to_list(), pa.decimal256(39))
+    if kind in ("IntervalDtype", "PeriodDtype"):
+        return from_python(list(column))
+    return column.to_arrow() if _has(column, "to_arrow") else from_python(column)

@@ -14,7 +14,6 @@ from logreg_jax.data.files.cells import (
     number_or_none,
     parse,
     reads_as_number,
-    zero_padded,
 )
 from logreg_jax.data.files.sources import Batch, Source
 from logreg_jax.data.table import Column, Factor, Label, Table, as_factor, is_missing
@@ -79,20 +78,23 @@ def read(
                 elif source.reuses_buffers:
                     column = column.copy()
                 elif untyped and name in padded and _are_whole(column):
+                    from logreg_jax.data.files.arrow import zero_padded
+
                     padded[name].update(zero_padded(cells))
             elif whole.has_numbers and column.levels and name in as_text:
                 whole.become_text()
             elif whole.has_numbers and column.levels:
                 _reject_stray_cells(name, column, batch, table.row_numbers, numeric=True)
             whole.append(column)
-    if not growing or growing[0].first is None:
+    if not growing or growing[0].last is None:
         raise InputError("The data has no rows.")
     # Numbers are joined side by side, where a plain formula can use them without another copy.
-    kinds = Counter(whole.joined_as for whole in growing)
+    joined_as = [whole.close() for whole in growing]
+    kinds = Counter(joined_as)
     blocks = {kind: iter(np.empty((count, n), kind)) for kind, count in kinds.items() if kind}
     columns = {}
-    for name, whole in zip(names, growing, strict=True):
-        column = whole.finish(next(blocks[whole.joined_as]) if whole.joined_as else None)
+    for name, whole, kind in zip(names, growing, joined_as, strict=True):
+        column = whole.finish(next(blocks[kind]) if kind else None)
         if isinstance(column, Factor):
             column = _without_markers(column, name, source) if untyped else column
         elif padded.get(name) and _are_whole(column):
@@ -131,70 +133,55 @@ class _Growing:
     """
 
     def __init__(self, memory_bytes: int) -> None:
-        self._memory_bytes, self._spool = memory_bytes, Spool(memory_bytes)
-        self.first: Column | None = None
-        self.has_numbers = self.has_text = False
+        self._spool = Spool(memory_bytes)
+        self.last: Column | None = None  # stored only when another follows
+        self.has_numbers = self.has_text = self._declared = False
         self._levels: dict[Label, int] = {}
-        self._batches = 0
 
     def append(self, column: Column) -> None:
-        self._batches += 1
-        if self.first is None:
-            self.first = column
-        elif self._batches == 2:
-            self._store(self.first)
-        if not (self.has_numbers or self.has_text):
-            self._learn_kind(column)
-        if self._batches > 1:
-            self._store(column)
-
-    def become_text(self) -> None:
-        self.has_numbers, self.has_text = False, True
-        if self._batches > 1:
-            self._store(self._take())
-
-    def _take(self) -> np.ndarray:
-        spool, self._spool = self._spool, Spool(self._memory_bytes)
-        return spool.finish()
-
-    def _learn_kind(self, column: Column) -> None:
+        if self.last is None:
+            self._declared = isinstance(column, Factor) and column.declared
+        else:
+            self._store(self.last)
+        self.last = column
+        if self.has_numbers or self.has_text:
+            return
         if isinstance(column, Factor):
             self.has_text = any(str(level).lower() not in DOUBTFUL for level in column.levels)
         elif not is_missing(column).all():
             self.has_numbers = True
-            if self._batches > 1:
-                missing = len(self._take())
-                self._store(np.full(missing, np.nan, _float_type(column)))
+            if self._spool.rows:
+                self._store(np.full(len(self._spool.finish()), np.nan, _float_type(column)))
+
+    def become_text(self) -> None:
+        self.has_numbers, self.has_text = False, True
+        if self._spool.rows:
+            self._store(self._spool.finish())
 
     def _store(self, column: Column) -> None:
-        if self.has_numbers:
-            if isinstance(column, Factor):
-                numbers = column.lookup([number_or_none(level) for level in column.levels], None)
-                column = numbers.astype(self._spool.dtype)
-            kind = _float_type(column)
-            if self._spool.rows and kind != self._spool.dtype:
-                kind = np.promote_types(kind, self._spool.dtype)
-                if kind != self._spool.dtype:
-                    earlier = self._take()
-                    self._spool.append(earlier.astype(kind))
-            self._spool.append(column.astype(kind, copy=False))
-            return
-        factor = as_factor(column)
-        codes = [self._levels.setdefault(level, len(self._levels)) for level in factor.levels]
-        self._spool.append(factor.lookup(codes, -1).astype(np.int32))
+        if not self.has_numbers:
+            factor = as_factor(column)
+            codes = [self._levels.setdefault(level, len(self._levels)) for level in factor.levels]
+            self._spool.append(factor.lookup(codes, -1).astype(np.int32))
+        elif isinstance(column, Factor):
+            numbers = column.lookup(map(number_or_none, column.levels), None)
+            self._spool.append(numbers.astype(self._spool.dtype))
+        else:
+            self._spool.append(column.astype(_float_type(column), copy=False))
 
-    @property
-    def joined_as(self) -> str | None:
-        """The dtype, if `finish` has batches of numbers to join in memory."""
-        joined = self.has_numbers and self._batches > 1 and self._spool.in_memory
-        return self._spool.dtype.name if joined else None
+    def close(self) -> str | None:
+        """Returns the dtype, if `finish` has batches of numbers to join in memory."""
+        if not self._spool.rows or self.last is None:
+            return None
+        self._store(self.last)
+        self.last = None
+        return self._spool.dtype.name if self.has_numbers and self._spool.in_memory else None
 
     def finish(self, out: np.ndarray | None) -> Column:
-        assert self.first is not None
-        if self._batches == 1:
-            return self.first
-        values, declared = self._spool.finish(out), getattr(self.first, "declared", False)
-        return values if self.has_numbers else Factor(values, tuple(self._levels), declared)
+        if self.last is not None:
+            return self.last
+        values = self._spool.finish(out)
+        return values if self.has_numbers else Factor(values, tuple(self._levels), self._declared)
 
 
 def _float_type(numbers: np.ndarray) -> np.dtype:

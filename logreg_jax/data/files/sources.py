@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from logreg_jax.data.files.cells import from_numpy
 from logreg_jax.data.files.folders import files_of, partitioned
 from logreg_jax.data.files.frames import Frame, ParquetFile, is_frame
 from logreg_jax.data.table import ReadOptions
@@ -67,10 +66,11 @@ class Source:
             for batch in self._batches_of(part, [at for at in positions if at < stored]):
                 for slot, at in enumerate(positions):
                     if at >= stored:
-                        name = header.names[at]
-                        cells = partition[name].take(from_numpy(np.zeros(batch.rows, int)))
-                        if isinstance(part, ParquetFile):
-                            cells = part.pandas.restore(name, cells)
+                        from logreg_jax.data.files.arrow import as_declared, repeated
+
+                        cells = repeated(partition[header.names[at]], batch.rows)
+                        if header.names[at] in header.categorical:
+                            cells = as_declared(cells)
                         batch.cells.insert(slot, cells)
                 yield batch
 
@@ -98,10 +98,8 @@ class Source:
         path = label = os.fspath(part)
         try:
             if is_stream(path):
-                path, label = (
-                    save_stream(path, self._temporary_folder()),
-                    "stdin" if path == "-" else path,
-                )
+                label = "stdin" if path == "-" else path
+                path = save_stream(path, self._temporary_folder())
             if stat.S_ISDIR(os.stat(path).st_mode):
                 raise InputError(f"The folder {path} has no files.")
             if path.lower().endswith((".xls", ".ods", ".zip")):
@@ -140,7 +138,7 @@ def save_stream(path: str, folder: str) -> str:
     return saved
 
 
-def _parts(data: Any) -> Iterator[tuple[Any, dict[str, Any]]]:
+def _parts(data: Any) -> Iterator[tuple[Any, dict[str, str | float | None]]]:
     """Each file or frame, with the columns that its folders' names give it."""
     data = data() if callable(data) and not is_frame(data) else data
     many = isinstance(data, Iterable) and not is_path(data) and not is_frame(data)

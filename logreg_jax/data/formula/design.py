@@ -37,7 +37,7 @@ class Part:
 
     @property
     def names(self) -> list[str]:
-        text, prefix = self.expression.text, "T." * self.has_reference
+        text, prefix = self.expression.text, "T." if self.has_reference else ""
         if self.levels is None:
             return [text]
         return [f"{text}[{prefix}{level}]" for level in self.levels[self.has_reference :]]
@@ -72,8 +72,11 @@ class Part:
                 f"the model was not trained on. It knows {listing(self.levels)}. "
                 "Declare it with --missing. predict also takes --unseen empty or reference."
             )
-        position = np.maximum(codes, 0) - self.has_reference
-        return np.maximum(position, 0), position >= 0
+        if not self.has_reference:
+            return np.maximum(codes, 0, out=codes), True
+        codes -= 1
+        filled = codes >= 0
+        return np.maximum(codes, 0, out=codes), filled
 
 
 @dataclass(frozen=True)
@@ -116,11 +119,11 @@ class Design:
             start += width
         return spans
 
-    @property
+    @cached_property
     def width(self) -> int:
         return sum(math.prod(part.width for part in term) for term in self.terms)
 
-    @property
+    @cached_property
     def names(self) -> tuple[str, ...]:
         """Within a term the first factor varies fastest, as in R."""
         combinations = (product(*(part.names for part in term[::-1])) for term in self.terms)
@@ -204,9 +207,10 @@ class Design:
         n, count = table.n, len(self.terms)
         numbers = [column for column in table.columns.values() if not isinstance(column, Factor)]
         kind = np.complex128 if any(map(np.iscomplexobj, numbers)) else np.float64
-        values = allocate((n, count), kind) if sparse else allocate((self.width, n), kind).T
+        flat = allocate((n * (count if sparse else self.width),), kind)
+        values = flat.reshape(n, count) if sparse else flat.reshape(self.width, n).T
         index_type = np.int32 if n * count < 2**31 else np.int64
-        positions = allocate((n, count * sparse), index_type)
+        positions = allocate((n, count if sparse else 0), index_type)
         for start in range(0, n, ROWS_AT_ONCE):
             rows = slice(start, start + ROWS_AT_ONCE)
             some, first = table[rows], 0
@@ -217,7 +221,7 @@ class Design:
                 elif width == 1:
                     values[rows, first] = value
                 else:
-                    values[rows][np.arange(some.n), first + position] = value
+                    flat[first * n :][position * n + np.arange(start, start + some.n)] = value
                 first += width
         if not sparse:
             return values
@@ -263,6 +267,6 @@ def _term_cells(
     for part in term[1:]:
         at, factor = part.cells(table, unseen_as_reference)
         position = position + width * at
-        value = 1.0 * np.asarray(value, np.result_type(value, float)) * factor
+        value = np.asarray(value, np.result_type(value, float)) * factor
         width = width * part.width
     return position, value, width

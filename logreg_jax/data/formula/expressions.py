@@ -61,11 +61,11 @@ class Expression:
     def tree(self) -> Node:
         return _parse(self.text) if self.computed else ("column", self.text)
 
-    @property
+    @cached_property
     def columns(self) -> list[str]:
         return list(dict.fromkeys(node[1] for node in _walk(self.tree) if node[0] == "column"))
 
-    @property
+    @cached_property
     def text_columns(self) -> list[str]:
         """Those to be read as they are written, even if they look like numbers."""
         wrapped = [node[1] for node in _walk(self.tree) if node[0] == "C"]
@@ -97,6 +97,8 @@ class Expression:
 
     def evaluate(self, table: Table, learned: list[float], learn: bool = False) -> Column:
         """The value in each row. With `learn`, the constants are appended to `learned`."""
+        if not self.computed:
+            return table.columns[self.text]
         with np.errstate(all="ignore"):  # the design names the row of any result that is not finite
             value = _Evaluation(self, table, learned, learn).of(self.tree)
         return value if isinstance(value, Factor) else np.broadcast_to(value, table.n)
