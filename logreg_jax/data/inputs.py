@@ -1,7 +1,7 @@
 """Gather X and the per-row vectors from arrays, batches or a table, all on the same rows."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -97,6 +97,8 @@ def gather(
     classes: tuple[Label, ...],
     optional: tuple[str, ...],
 ) -> Inputs:
+    if isinstance(data, Inputs):  # already read, for several fits
+        return Inputs(*(getattr(data, part.name) for part in fields(Inputs)))
     roles: dict[str, Any] = spec.roles
     data, y = load_npy(data), load_npy(y)
     for name, vector in {"y": y, **roles}.items():
