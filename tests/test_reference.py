@@ -1,10 +1,13 @@
 """R's answers on real data, read from the folder that LOGREG_REFERENCE names."""
 
+import os
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import logreg_jax as lr
+from logreg_jax.rows import opening
 from tests.support import REFERENCE, close, reference_cases
 
 DESCRIPTIVE = {
@@ -19,8 +22,17 @@ DESCRIPTIVE = {
     "trials",
     "offset",
 }
+ENGINES = ["jax"] if os.environ.get("LOGREG_MACHINE") == "accelerator" else ["numpy", "jax"]
 PROSE = {"objective", "higher_mode"}  # remarks within the Firth record
 NOT_OURS = {"crosscheck", "ci95_profile_confint"}
+
+
+@pytest.fixture(autouse=True, params=ENGINES)
+def engine(request, monkeypatch):
+    """Every fit runs on it, those behind a test or an effect too."""
+    choose = opening.choose_machine
+    monkeypatch.setattr(opening, "choose_machine", lambda _, *job: choose(request.param, *job))
+    return request.param
 
 
 def arguments(case):
@@ -148,8 +160,10 @@ def test_float32_lands_within_a_hundredth_of_a_standard_error(case):
 
 
 @pytest.mark.parametrize("case", reference_cases("multinomial"))
-def test_multinomial(case):
-    found = fit(case, multinomial=True).to_dict()
+def test_multinomial(case, engine):
+    model = fit(case, multinomial=True)
+    found = model.to_dict()
+    assert model.method.engine == engine
     same(found, {key: case[key] for key in ("coef", "se", "loglik", "classes", "reference")}, 1e-5)
 
 

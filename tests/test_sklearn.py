@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from logreg_jax import sklearn as ours
-from tests.support import close, simulate, simulate_classes
+from tests.support import close, python, simulate, simulate_classes
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 TIGHT = {"tol": 1e-10, "max_iter": 10_000}
@@ -187,3 +187,14 @@ def test_folds_that_stop_short_or_separate_warn():
         model = ours.LogisticRegressionCV(alphas=[0], refit=False).fit(X, X[:, 0] > 0)
     assert np.isfinite(model.coef_).all()
     assert model.score(X, X[:, 0] > 0) > 0.95
+
+
+def test_a_small_fit_loads_neither_jax_nor_the_summary():
+    script = """
+import sys
+from sklearn.datasets import load_iris
+from logreg_jax.sklearn import LogisticRegression
+LogisticRegression().fit(*load_iris(return_X_y=True))
+print({"jax", "logreg_jax.model.summary"} & sys.modules.keys())
+"""
+    assert python(script, LOGREG_MACHINE="").strip() == "set()"

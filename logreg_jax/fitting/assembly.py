@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from logreg_jax.core import sums
-from logreg_jax.core.families import probabilities
 from logreg_jax.core.layout import History
 from logreg_jax.data.dataset import Dataset
 from logreg_jax.errors import InputError
@@ -32,8 +31,8 @@ def assemble(
 ) -> Model:
     dataset, rows = task.dataset, task.rows
     _require_distinct_names(task)
-    clusters = _count_clusters(dataset)
-    method = _method(task, objective, result, clusters)
+    measures = _measures(task, objective, result, null_loss)
+    method = _method(task, objective, result, measures.n_clusters)
     notes = list(dataset.table.notes if dataset.table else ())
     if hopeless:
         notes.append(
@@ -54,7 +53,7 @@ def assemble(
         direction=None if result.separation is None else result.separation.direction,
         recipe=dataset.recipe,
         method=method,
-        **vars(_measures(task, objective, result, method, clusters, null_loss)),
+        **vars(measures),
         notes=tuple(dict.fromkeys(notes)),
         history=History(*map(np.array, zip(*steps, strict=True))) if steps else None,
         dependences=None
@@ -66,9 +65,7 @@ def assemble(
 def _method(task: Task, objective: Objective, result: Estimate, clusters: int | None) -> Method:
     """A field of `Spec` is recorded if `Method` has one of its name."""
     dataset, rows, count = task.dataset, task.rows, processes.count()
-    asked = {
-        name: value for name, value in vars(task.spec).items() if name in Method.__match_args__
-    }
+    asked = {name: vars(task.spec)[name] for name in Method.__match_args__ & vars(task.spec).keys()}
     if not objective.penalty.entries.any():
         asked |= {"l2": 0.0, "l1": 0.0}
     reason = _why_no_errors(task, objective, result, clusters)
@@ -149,53 +146,39 @@ def _covariance_root(task: Task, result: Estimate, kind: str | None) -> np.ndarr
         inner, basis = result.conditioned
         root = _covariance_root(task, inner, kind)
         return None if root is None else root @ basis.T
-    covariance = sandwich(
-        result.rows,
-        task.family,
-        result.theta,
-        result.root,
-        kind.split()[-1],
-        task.dataset.repeats,
-        task.dataset.groups("cluster"),
-    )
-    return square_root(covariance)
+    grouping = task.dataset.repeats, task.dataset.groups("cluster")
+    at = result.rows, task.family, result.theta, result.root
+    return square_root(sandwich(*at, kind.split()[-1], *grouping))
 
 
-def _measures(
-    task: Task,
-    objective: Objective,
-    result: Estimate,
-    method: Method,
-    clusters: int | None,
-    null_loss: float,
-) -> Measures:
-    dataset, complete = task.dataset, task.dataset.complete
+def _measures(task: Task, objective: Objective, result: Estimate, null_loss: float) -> Measures:
+    dataset, penalised = task.dataset, objective.penalty.entries.any()
     constant, saturated = trial_terms(dataset)
-    loglik = constant - result.loss
+    loglik, event = constant - result.loss, task.family.event
     count = int((objective.free & ~result.aliased).sum())
-    true_likelihood = dataset.counted and not method.penalised
+    true_likelihood = dataset.counted and not penalised
     penalty = objective.penalty.value(result.theta)
-    if method.firth and result.root is not None:
+    if task.spec.firth and result.root is not None:
         penalty = np.log(result.root.diagonal()[result.free]).sum()
     kind, separated_rows = _extent_of_separation(task, result)
     return Measures(
         n_used=task.rows.n_total,
-        n_dropped=int(processes.total(0 if complete is None else len(complete) - dataset.n)),
+        n_dropped=int(processes.total(dataset.n_dropped)),
         n_obs=objective.total_weight,
-        n_events=None if dataset.multinomial else float(dataset.class_totals[1].round(9)),
+        n_events=None if event is None else float(dataset.class_totals[event].round(9)),
         separation=kind,
         n_separated_rows=separated_rows,
         n_parameters=count,
         cost=float(result.loss + penalty) / objective.total_weight,
         loglik=loglik,
-        penalized_loglik=float(loglik - penalty) if method.penalised or method.firth else None,
+        penalized_loglik=float(loglik - penalty) if penalised or task.spec.firth else None,
         deviance=2 * (result.loss - saturated),
         null_deviance=2 * (null_loss - saturated),
         mcfadden_r2=1 - result.loss / null_loss if null_loss else 0.0,
         df_residual=dataset.observations - count if true_likelihood else None,
         aic=2 * count - 2 * loglik if true_likelihood else None,
         bic=count * math.log(dataset.observations) - 2 * loglik if true_likelihood else None,
-        n_clusters=clusters,
+        n_clusters=_count_clusters(dataset),
         dispersion=_dispersion(task, result, count) if true_likelihood else None,
     )
 
@@ -203,13 +186,13 @@ def _measures(
 def _dispersion(task: Task, result: Estimate, parameters: int) -> float | None:
     """How many times the binomial's variance the counts show. Single trials cannot tell."""
     dataset, rows = task.dataset, result.rows
-    if dataset.trials is None or dataset.multinomial or dataset.observations <= parameters:
+    if dataset.trials is None or dataset.y.ndim > 1 or dataset.observations <= parameters:
         return None
     finished = result.status in (Outcome.CONVERGED, Outcome.SEPARATED)
     if not finished or not processes.total(np.count_nonzero(dataset.trials > 1)):
         return None
     z = rows.map(sums.logits, task.family, result.theta).astype(float)
-    p, q = probabilities(z), probabilities(-z)
+    p, q = task.family.probabilities(z), task.family.probabilities(-z)
     squares = (dataset.y * q - (1 - dataset.y) * p) ** 2
     pearson = dataset.weights * squares / np.maximum(p * q, 1e-200)  # separated rows give 0 / 0
     return float(processes.total(pearson.sum())) / (dataset.observations - parameters)
@@ -230,7 +213,7 @@ def trial_terms(dataset: Dataset) -> tuple[float, float]:
     from scipy.special import entr, gammaln
 
     def by_class(part: np.ndarray, whole: np.ndarray | float) -> np.ndarray:
-        return part if dataset.multinomial else np.column_stack([whole - part, part])
+        return part if part.ndim > 1 else np.column_stack([whole - part, part])
 
     weights, constant = 1.0 if dataset.weights is None else dataset.weights, 0.0
     if (trials := dataset.trials) is not None and dataset.successes is not None:

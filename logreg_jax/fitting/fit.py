@@ -1,19 +1,12 @@
 """`fit`: check the options, read the data, estimate, and name the results."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any, Unpack
 
 import numpy as np
 
-from logreg_jax.core import sums
-from logreg_jax.core.layout import Params
-from logreg_jax.data.dataset import read_dataset
-from logreg_jax.errors import InputError
 from logreg_jax.fitting.assembly import assemble
-from logreg_jax.fitting.dispatch import estimate
+from logreg_jax.fitting.dispatch import optimum
 from logreg_jax.fitting.estimates import Estimate
-from logreg_jax.fitting.firth import firth
 from logreg_jax.fitting.spec import FitKeywords, Spec
 from logreg_jax.fitting.task import Task
 from logreg_jax.fitting.unpenalised import maximum_likelihood
@@ -22,7 +15,6 @@ from logreg_jax.rows import with_columns
 from logreg_jax.solvers.minibatch.description import MiniBatch
 from logreg_jax.solvers.minimise import Settings, minimise
 from logreg_jax.solvers.objective import Objective
-from logreg_jax.solvers.planning import MOST_MATRIX_PARAMETERS
 from logreg_jax.status import Outcome
 
 
@@ -40,6 +32,8 @@ def fit(data: Any, y: Any = None, **keywords: Unpack[FitKeywords]) -> Model:
             default, whole weights are frequencies if they are small or form a table of counts.
         class_weight: "balanced", or a dict from class to weight.
         positive: The event; by default the last label in declared or sort order.
+        intercept: False leaves it out.
+        multinomial: Fit a softmax over all the classes.
         options: How to read a file, where that is ambiguous.
         l2, l1: The penalty is (l2/2·Σcoef² + l1·Σ|coef|) / m. l2 is scikit-learn's 1/C.
         penalty_factor: (d,), or a dict by column or term: multiplies each one's penalty.
@@ -49,6 +43,7 @@ def fit(data: Any, y: Any = None, **keywords: Unpack[FitKeywords]) -> Model:
         solver: "auto", "newton", "lbfgs", `GradientDescent`, `MiniBatch` or an optax optimiser.
         tol: The length of the remaining Newton step, in standard errors, at which to stop. By
             default 1e-4, or 1e-3 for the default solver on large data.
+        max_steps: By default 2,000; 200 for "newton", and 10,000 for the other solvers.
         init: `Params` or a `Model` to start from.
         precision: "auto", "float64", or "float32" for no float64 on the device at all.
         engine: "jax", "numpy", or "auto" for NumPy if the fit would end before JAX had compiled.
@@ -62,92 +57,9 @@ def fit(data: Any, y: Any = None, **keywords: Unpack[FitKeywords]) -> Model:
         return model_of(task, *optimum(task))
 
 
-def optimum(task: Task) -> tuple[Objective, Estimate]:
-    """Pose the task's own objective, and estimate it."""
-    spec, rows, settings = task.spec, task.rows, task.settings
-    if task.size > MOST_MATRIX_PARAMETERS and (spec.firth or spec.solver == "newton"):
-        raise InputError(
-            f"Firth's fit and Newton's method need the whole Hessian, which is limited to "
-            f"{MOST_MATRIX_PARAMETERS:,} parameters. This model has {task.size:,}."
-        )
-    objective = task.objective(spec.l2, spec.l1)
-    start = _start(task, objective)
-    if spec.firth:
-        result = firth(rows, objective, start, settings)
-    else:
-        with _validation_loss(task) as validation_loss:
-            warm, errors = spec.init is not None, spec.covariance is not None
-            result = estimate(rows, objective, start, settings, warm, errors, validation_loss)
-    if result.status == Outcome.INVALID_INPUT:
-        task.reject_non_finite()
-    return objective, result
-
-
 def model_of(task: Task, objective: Objective, result: Estimate) -> Model:
     """Make the further fits that a summary draws on, and name the results."""
     return assemble(task, objective, result, _null_loss(task), _hopeless(task, objective, result))
-
-
-def _start(task: Task, objective: Objective) -> np.ndarray:
-    spec = task.spec
-    if spec.init is None:
-        return np.zeros(task.size) if spec.first_order else task.null_start()
-    given = _given_start(task, objective)
-    if spec.solver != "auto" or spec.max_steps is not None:
-        return given
-    # A start deep in the tails has no curvature to steer by, and is no help.
-    return min(given, task.null_start(), key=lambda theta: _loss(task, theta))
-
-
-def _given_start(task: Task, objective: Objective) -> np.ndarray:
-    """θ for `init`: a `Params`, a `Model`, or a pair of coefficients and intercept."""
-    init, layout = task.spec.init, objective.layout
-    table = layout.table(np.zeros(task.size))
-    try:
-        coef, intercept = init if isinstance(init, tuple | list) else (init.coef, init.intercept)
-        table[1:], table[0] = np.asarray(coef, float).reshape(table[1:].shape), intercept
-    except (AttributeError, TypeError, ValueError) as error:
-        raise InputError(
-            f"init must be Params(coef, intercept) with coef of shape {table[1:].shape}."
-        ) from error
-    if not np.isfinite(table).all():
-        raise InputError("init has NaN or infinite values.")
-    table = layout.table(layout.theta(Params(table[1:], table[0]), task.rows.centre))
-    if layout.shape:  # a first class that is held is the reference
-        table -= table[:, :1] * ~layout.table(objective.free)[:, :1]
-    return objective.gauged(table.ravel()) * objective.free
-
-
-def _loss(task: Task, theta: np.ndarray) -> float:
-    return float(task.rows.sum(sums.loss_and_gradient, task.family, theta)[0])
-
-
-@contextmanager
-def _validation_loss(task: Task) -> Iterator[Callable[[np.ndarray], float] | None]:
-    plan, trained = task.spec.solver, task.dataset
-    if not isinstance(plan, MiniBatch) or (given := plan.validation) is None:
-        yield None
-        return
-    data, y, *weights = given if isinstance(given, tuple) else (given, None)
-    if None in (trained.recipe.roles.get(role, "") for role in ("offset", "trials")):
-        raise InputError("With validation data, offset and trials must be columns of the tables.")
-    roles: dict[str, Any] = trained.recipe.roles | dict(zip(["weights"], weights, strict=False))
-    factors = trained.class_weight and dict(zip(trained.classes, trained.class_weight, strict=True))
-    spec = Spec(
-        **roles | {"cluster": None, "precision": task.rows.dtype.name},
-        options=task.spec.options,
-        intercept=task.intercept,
-        multinomial=task.spec.multinomial,
-        class_weight=factors or None,
-        weight_type="sampling",
-        engine="jax",
-    )
-    dataset = read_dataset(data, y, spec, recipe=trained.recipe, classes=trained.classes)
-    if (width := dataset.X.shape[1]) != task.rows.d:
-        raise InputError(f"The validation data has {width} columns, not {task.rows.d}.")
-    with Task.open(dataset, None, spec, centre=task.rows.centre) as held_out:
-        held_out.deviations(held_out.rows)  # names any cell that is not finite
-        yield lambda theta: _loss(held_out, theta)
 
 
 def _null_loss(task: Task) -> float:

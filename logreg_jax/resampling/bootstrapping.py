@@ -11,8 +11,9 @@ from logreg_jax.data.dataset import class_totals
 from logreg_jax.errors import InputError
 from logreg_jax.fitting.aliasing import inverse_root
 from logreg_jax.fitting.covariance import leverage
+from logreg_jax.fitting.dispatch import optimum
 from logreg_jax.fitting.estimates import Estimate
-from logreg_jax.fitting.fit import model_of, optimum
+from logreg_jax.fitting.fit import model_of
 from logreg_jax.fitting.spec import BootstrapKeywords, whole_number
 from logreg_jax.fitting.task import Task
 from logreg_jax.model.coefficients import normal_quantile
@@ -43,17 +44,14 @@ class Bootstrap(Shown):
     @property
     def _usable(self) -> np.ndarray:
         table = np.concatenate([self.intercept[:, None], self.coef], axis=1)
-        return table[
-            np.isin(self.status, (*ANSWERED, "aliased")), int(not self.model.method.intercept) :
-        ]
+        usable = np.isin(self.status, (*ANSWERED, "aliased"))
+        return table[usable, int(not self.model.method.intercept) :]
 
     def intervals(self, level: float = 0.95) -> np.ndarray:
         """Percentile intervals (2, p), the intercept first. Infinite replicates are extremes."""
         normal_quantile(level)
         # Order statistics, because interpolating next to an infinite replicate gives NaN.
-        ordered = np.sort(
-            np.concatenate([self._usable, np.full((1, *self._usable.shape[1:]), np.nan)]), axis=0
-        )
+        ordered = np.sort(np.insert(self._usable, 0, np.nan, axis=0), axis=0)  # so never empty
         count = (~np.isnan(ordered)).sum(axis=0)
         outside = np.floor((1 - level) / 2 * np.maximum(count - 1, 0) + 0.5).astype(int)
         return np.take_along_axis(ordered, np.stack([outside, count - 1 - outside]), axis=0)
@@ -65,31 +63,23 @@ class Bootstrap(Shown):
 
     def _rows(self, level: float) -> dict[str, tuple[float, ...]]:
         table, classes = self.model.coefficients(), self.model.classes
-        names = (
-            [f"{c}: {name}" for name in table.names for c in classes]
-            if self.model.positive is None
-            else table.names
-        )
+        names = table.names
+        if self.model.family.layout.shape:
+            names = tuple(f"{label}: {name}" for name in names for label in classes)
         columns = (part.ravel() for part in (table.estimate, self.se, *self.intervals(level)))
         return dict(zip(names, zip(*columns, strict=True), strict=True))
 
     def summary(self, level: float = 0.95) -> Summary:
-        statuses = ", ".join(
-            f"{count:,} {status}" for status, count in Counter(self.status).items()
-        )
+        statuses = ", ".join(f"{n:,} {status}" for status, n in Counter(self.status).items())
         rows = [[name, *map(number, values)] for name, values in self._rows(level).items()]
         heading = f"Bootstrap with {level:.0%} percentile intervals: {statuses}"
         return Summary([heading], ["", "estimate", "std. error", "low", "high"], rows)
 
     def to_dict(self, level: float = 0.95) -> dict[str, Any]:
         rows = self._rows(level).items()
-        return strict(
-            {
-                "status": dict(Counter(self.status)),
-                "se": {name: values[1] for name, values in rows},
-                "intervals": {name: values[2:] for name, values in rows},
-            }
-        )
+        se = {name: values[1] for name, values in rows}
+        intervals = {name: values[2:] for name, values in rows}
+        return strict({"status": Counter(self.status), "se": se, "intervals": intervals})
 
 
 def draw_counts(
@@ -164,15 +154,10 @@ class _Replicates:
     def _is_fragile(self) -> bool:
         """Whether a replicate might lose a column's support or a whole class."""
         task, dataset, root = self._task, self._task.dataset, self._full.root
-        units = np.arange(self._count)[self._units]
+        y, units = dataset.y, np.arange(self._count)[self._units]
         for label in range(len(dataset.classes)):
-            holding = (
-                dataset.y[:, label] > 0
-                if dataset.y.ndim == 2
-                else abs(dataset.y - float(label)) < 1
-            )
-            weights = holding * (1 if dataset.weights is None else dataset.weights)
-            if np.count_nonzero(np.bincount(units, weights)) * SAFE_LEVERAGE < 1:
+            holding = y[:, label] > 0 if y.ndim == 2 else abs(y - float(label)) < 1
+            if np.count_nonzero(np.bincount(units, self._weighted(holding))) * SAFE_LEVERAGE < 1:
                 return True
         if root is None:  # a penalty keeps every replicate's optimum unique
             return False

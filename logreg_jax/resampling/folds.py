@@ -50,13 +50,10 @@ def fit_folds(
             np.array([hessians[g] * kept[k] for k, g in zip(folds, positions, strict=True)]),
         )
 
-    fits = fit_in_groups(
-        task,
-        objective,
-        len(training) * count,
-        together,
-        lambda i: alone(i // count, [i % count])[0],
-    )
+    def one(number: int) -> Fit:
+        return alone(number // count, [number % count])[0]
+
+    fits = fit_in_groups(task, objective, len(training) * count, together, one)
     return [fits[first : first + count] for first in range(0, len(fits), count)]
 
 
@@ -64,7 +61,7 @@ def _rough_path(task: Task, grid: Grid) -> tuple[dict[int, np.ndarray], dict[int
     """A Hessian is taken anew only where the fit has moved enough to change it."""
     rows, family = task.rows, task.family
     theta, starts, hessians = task.null_start().astype(rows.dtype), {}, {}
-    anchor, hessian = None, np.zeros(0)
+    anchor, hessian, loose = None, np.zeros(0), replace(task.settings, tol=2.0)
     for index in grid.strongest_first():
         objective = task.objective(grid.l2[index])
         moved = np.inf
@@ -74,9 +71,7 @@ def _rough_path(task: Task, grid: Grid) -> tuple[dict[int, np.ndarray], dict[int
             intercepts = np.trace(hessian[: family.outputs, : family.outputs])
             moved = step @ hessian @ step / max(intercepts, 1e-300)
         if not moved < 0.02:  # the mean squared change of the logits
-            found = minimise(
-                rows, objective, theta, replace(task.settings, tol=2.0), warm=anchor is not None
-            )
+            found = minimise(rows, objective, theta, loose, warm=anchor is not None)
             if found.status == Outcome.INVALID_INPUT:
                 task.reject_non_finite()
             theta = found.theta

@@ -93,7 +93,7 @@ def fit_alone(
 ) -> tuple[Fit, Estimate]:
     """One fit with all the checks of `fit`."""
     theta = task.null_start() if start is None else start
-    result = estimate(task.rows, objective, theta, task.settings, warm=start is not None)
+    result = estimate(task, objective, theta, warm=start is not None)
     fit, unbounded = Fit.at(task, objective, result.theta, result.status), limits(task, result)
     estimates = np.where(unbounded == 0, np.where(result.aliased, np.nan, fit.estimates), unbounded)
     direction = None if result.separation is None else result.separation.direction

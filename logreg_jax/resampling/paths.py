@@ -48,9 +48,8 @@ class Path(Shown):
             [str(i), f"{l1:.6g}", f"{l2:.6g}", str(count), str(status)]
             for i, (l1, l2, count, status) in entries
         ]
-        heading = (
-            f"Regularisation path, on {'standardised' if self.standardize else 'unscaled'} columns"
-        )
+        scaling = "standardised" if self.standardize else "unscaled"
+        heading = f"Regularisation path, on {scaling} columns"
         return Summary([heading], ["", "l1", "l2", "non-zero", "status"], rows)
 
     def to_dict(self) -> dict[str, Any]:
@@ -130,12 +129,8 @@ def _zeroing_l1(task: Task) -> float:
 def trace(task: Task, grid: Grid) -> list[Fit]:
     """The fits, in the grid's order."""
     fits: dict[int, Fit] = {}
-    rows, settings, theta, order = (
-        task.rows,
-        task.settings,
-        task.null_start(),
-        grid.strongest_first(),
-    )
+    rows, settings = task.rows, task.settings
+    theta, order = task.null_start(), grid.strongest_first()
     lassos: Iterator[Minimum] | None = None
     # Unpenalised columns may be aliased or separate the rows. The first fit shows whether they do.
     regular = bool(task.factors.all())

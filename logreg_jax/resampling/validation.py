@@ -7,12 +7,13 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from logreg_jax.core.families import probabilities
+from logreg_jax.core.families import Binary
 from logreg_jax.data.dataset import Dataset, read_dataset
 from logreg_jax.data.labels import label_factor
 from logreg_jax.data.spec import Vector
 from logreg_jax.errors import InputError, unknown
-from logreg_jax.fitting.fit import model_of, optimum
+from logreg_jax.fitting.dispatch import optimum
+from logreg_jax.fitting.fit import model_of
 from logreg_jax.fitting.spec import Keywords, whole_number
 from logreg_jax.fitting.task import Task
 from logreg_jax.model.fitted import Model
@@ -29,7 +30,9 @@ SCORINGS = {
     "log_loss": log_loss,
     "brier": brier_score,
     "error": error_rate,
-    "1-auc": lambda rows: 1 - Curve.of(probabilities(rows.z), rows.y == 1, rows.weights).roc_auc,
+    "1-auc": lambda rows: (
+        1 - Curve.of(Binary().probabilities(rows.z), rows.y == 1, rows.weights).roc_auc
+    ),
 }
 # As in glmnet, a step that gains less than this share of the null model's score changes nothing.
 LEAST_GAIN = 1e-5
@@ -55,24 +58,16 @@ class CrossValidation(Shown):
     status: np.ndarray
 
     def summary(self) -> Summary:
-        def mark(index: int) -> str:
-            marks = {"best": self.best, "one SE": self.one_se}
-            return ", ".join(name for name, position in marks.items() if position == index)
-
-        entries = enumerate(zip(self.l1, self.l2, self.mean, self.se, strict=True))
-        rows = [
-            [mark(i), f"{l1:.6g}", f"{l2:.6g}", number(mean), number(se)]
-            for i, (l1, l2, mean, se) in entries
-        ]
+        marks = {"best": self.best, "one SE": self.one_se}
+        entries = zip(self.l1, self.l2, self.mean, self.se, strict=True)
+        rows = [["", f"{l1:.6g}", f"{l2:.6g}", *map(number, scored)] for l1, l2, *scored in entries]
+        for at in marks.values():
+            rows[at][0] = ", ".join(name for name in marks if marks[name] == at)
         footing = []
         if troubled := np.count_nonzero(self.status != "converged"):
             footing.append(f"{troubled} of the fold fits did not converge to a finite optimum.")
-        return Summary(
-            [f"{len(self.scores)}-fold cross-validation"],
-            ["", "l1", "l2", self.scoring, "std. error"],
-            rows,
-            footing,
-        )
+        columns = ["", "l1", "l2", self.scoring, "std. error"]
+        return Summary([f"{len(self.scores)}-fold cross-validation"], columns, rows, footing)
 
     def to_dict(self) -> dict[str, Any]:
         shown = ("scoring", "l1", "l2", "mean", "se", "best", "one_se", "scores", "status")
@@ -232,8 +227,7 @@ def _score(
     z = _logits(task, index, [fit.theta for fit in fits])
     for own, fit in zip(z, fits, strict=True):
         if fit.direction is not None:
-            lean = _logits(task, index, [fit.direction])[0]
-            own[:] = task.family.limit(own, lean)
+            own[:] = task.family.limit(own, _logits(task, index, [fit.direction])[0])
     offset = 0.0 if dataset.offset is None else dataset.offset[index]
     y, weights = dataset.y[index], None if dataset.weights is None else dataset.weights[index]
     size = float(len(index) if weights is None else weights.sum())

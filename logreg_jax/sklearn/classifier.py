@@ -3,16 +3,19 @@
 import warnings
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn import linear_model
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
-from logreg_jax.core.families import log_probabilities, probabilities
+from logreg_jax.core.families import Binary, Multinomial
 from logreg_jax.data.labels import label_factor
 from logreg_jax.errors import InputError
 from logreg_jax.runtime.matrices import dense_rows
@@ -44,6 +47,13 @@ def warn_unless_converged(statuses: Iterable[str], prefix: str = "") -> None:
         warnings.warn(prefix + EXPLANATIONS[status], ConvergenceWarning, stacklevel=3)
 
 
+def _are_plain(X: Any, y: Any) -> bool:
+    """Whether scikit-learn's checks, which take as long as a small fit, would change nothing."""
+    matrix = X.format == "csr" if issparse(X) else type(X) is np.ndarray
+    numbers = matrix and X.ndim == 2 and all(X.shape) and X.dtype in DTYPES
+    return numbers and type(y) is np.ndarray and y.shape == X.shape[:1] and y.dtype.kind in "biu"
+
+
 class Classifier(ClassifierMixin, BaseEstimator):
     penalty: Any
     fit_intercept: bool
@@ -51,11 +61,17 @@ class Classifier(ClassifierMixin, BaseEstimator):
     tol: float
     max_iter: int
 
+    @classmethod
+    @cache  # every clone asks twice, and reading the signature is slow
+    def _get_param_names(cls) -> list[str]:
+        return super()._get_param_names()
+
     def _prepare(self, X: Any, y: Any, sample_weight: Any) -> Sample:
         """X is not checked for finiteness here, because a fit's first pass does that."""
         if self.penalty not in PENALTIES:
             raise InputError(f"penalty must be one of {PENALTIES}, not {self.penalty!r}.")
-        X, y = validate_data(self, X, y, accept_sparse="csr", dtype=DTYPES, ensure_all_finite=False)
+        checks = {"accept_sparse": "csr", "dtype": DTYPES, "ensure_all_finite": False}
+        X, y = validate_data(self, X, y, skip_check_array=_are_plain(X, y), **checks)
         indices, weights = self._learn_classes(y), None
         if sample_weight is not None:
             weights = _check_sample_weight(
@@ -77,8 +93,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def _learn_classes(self, y: np.ndarray) -> np.ndarray:
         factor = label_factor(y, "y")
         levels = np.array(factor.levels, y.dtype)
-        # Two labels can stand for all the rows, which spares scikit-learn's sort of them.
-        check_classification_targets(y if len(levels) > 2 else np.tile(levels, 2))
+        if y.dtype.kind not in "biu" or 2 * len(levels) > len(y):  # a few integers are classes
+            # Two labels can stand for all the rows, which spares scikit-learn's sort of them.
+            check_classification_targets(y if len(levels) > 2 else np.tile(levels, 2))
         self.classes_, ranks = np.unique(levels, return_inverse=True)
         if len(self.classes_) < 2:
             raise InputError(
@@ -87,15 +104,10 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return ranks.astype(np.min_scalar_type(len(ranks)))[factor.codes]
 
     def _class_factors(self, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-        given, classes = self.class_weight, self.classes_
-        if isinstance(given, str) and given == "balanced":
-            totals = np.bincount(y, weights)
-            return totals.sum() / len(classes) / np.where(totals > 0, totals, np.inf)
-        if not isinstance(given, dict):
-            raise InputError(f"class_weight must be 'balanced' or a dict by class, not {given!r}.")
-        if (unmatched := given.keys() - set(classes)) and set(classes) - given.keys():
-            raise InputError(f"class_weight names {unmatched}, but the classes are {classes}.")
-        factors = np.array([given.get(label, 1) for label in classes], float)
+        given, classes, totals = self.class_weight, self.classes_, np.bincount(y, weights)
+        with np.errstate(all="ignore"):  # a class of no weight cannot be balanced
+            factors = compute_class_weight(given, classes=classes, y=classes, sample_weight=totals)
+        factors[totals == 0] = 0
         if not np.all((factors >= 0) & np.isfinite(factors)):
             raise InputError(f"Class weights must be finite, and zero or more, not {given!r}.")
         return factors
@@ -116,8 +128,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """The logits: (n,) for two classes, and otherwise (n, k)."""
         check_is_fitted(self)
         X = validate_data(self, X, accept_sparse="csr", dtype=DTYPES, reset=False)
-        coef = dense_rows(self.coef_, slice(None))
-        z = X @ coef.T + self.intercept_
+        z = X @ dense_rows(self.coef_, slice(None)).T + self.intercept_
         return z[:, 0] if z.shape[1] == 1 else z
 
     def predict(self, X: Any) -> np.ndarray:
@@ -127,14 +138,13 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """(n, k), in the order of `classes_`."""
         z = self.decision_function(X)
-        return (
-            np.column_stack([probabilities(-z), probabilities(z)])
-            if z.ndim == 1
-            else probabilities(z)
-        )
+        if z.ndim == 1:
+            return Binary().probabilities(np.column_stack([-z, z]))
+        return Multinomial(z.shape[1]).probabilities(z)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
-        return log_probabilities(self.decision_function(X))
+        z = self.decision_function(X)
+        return (Binary() if z.ndim == 1 else Multinomial(z.shape[1])).log_probabilities(z)
 
     densify = linear_model.LogisticRegression.densify
     sparsify = linear_model.LogisticRegression.sparsify

@@ -8,12 +8,10 @@ import numpy as np
 import scipy.sparse
 
 from logreg_jax.errors import InputError
-from logreg_jax.fitting.fit import optimum
+from logreg_jax.fitting.dispatch import optimum
 from logreg_jax.fitting.spec import Spec
 from logreg_jax.fitting.task import Task
 from logreg_jax.model.coefficients import uncentre
-from logreg_jax.resampling.folds import fit_folds
-from logreg_jax.resampling.paths import Grid
 
 # Separated rows and absent classes are put this far out in log-odds, as `coef_` must be finite.
 FAR_OUT = 40.0
@@ -56,14 +54,23 @@ class Sample:
         self, l1: np.ndarray, l2: np.ndarray, training: list[np.ndarray]
     ) -> list[list[Fitted]]:
         """By fold and penalty. A training set is given as how often each row counts."""
+        from logreg_jax.resampling.folds import Grid, fit_folds
+
         base = 1.0 if self.weights is None else self.weights
         folds = [replace(self, weights=base * copies) for copies in training]
-        whole = [k for k, fold in enumerate(folds) if fold._present().all()]
-        together = iter(self._fit_together(l1, l2, [training[k] for k in whole]) if whole else [])
-        return [
-            next(together) if k in whole else list(map(fold.fit, l1, l2))
-            for k, fold in enumerate(folds)
-        ]
+        whole = {k: training[k] for k, fold in enumerate(folds) if fold._present().all()}
+        fits = {k: list(map(fold.fit, l1, l2)) for k, fold in enumerate(folds) if k not in whole}
+        if whole:
+            with self._open(len(whole) * len(l1)) as task:
+                found = fit_folds(
+                    task, Grid(l1, l2), [*whole.values()], keep_strength_per_row=False
+                )
+            for k, own in zip(whole, found, strict=True):
+                fits[k] = [
+                    Fitted(_finite_table(task, one.theta, one.direction, penalised), one.status)
+                    for one, penalised in zip(own, l1 + l2 > 0, strict=True)
+                ]
+        return [fits[k] for k in range(len(folds))]
 
     def _open(self, fits: int, **asked: Any) -> AbstractContextManager[Task]:
         spec = Spec(weights=self.weights, multinomial=self.classes > 2, **self.options, **asked)
@@ -79,22 +86,8 @@ class Sample:
             objective, result = optimum(task)
         theta = task.symmetric(result.theta, objective)
         direction = None if result.separation is None else result.separation.direction
-        table = _finite_table(theta, direction, task.rows.centre, bool(l1 or l2))
+        table = _finite_table(task, theta, direction, bool(l1 or l2))
         return Fitted(table, result.status.label, result.steps)
-
-    def _fit_together(
-        self, l1: np.ndarray, l2: np.ndarray, training: list[np.ndarray]
-    ) -> list[list[Fitted]]:
-        with self._open(len(training) * len(l1)) as task:
-            folds = fit_folds(task, Grid(l1, l2), training, keep_strength_per_row=False)
-        centre = task.rows.centre
-        return [
-            [
-                Fitted(_finite_table(one.theta, one.direction, centre, penalised), one.status)
-                for one, penalised in zip(fold, l1 + l2 > 0, strict=True)
-            ]
-            for fold in folds
-        ]
 
     def _with_blank_rows(self) -> "Sample":
         """With no intercept, a row of zeros shows its class to the fit and has no effect on it."""
@@ -110,10 +103,10 @@ class Sample:
 
 
 def _finite_table(
-    theta: np.ndarray, direction: np.ndarray | None, centre: np.ndarray, penalised: bool
+    task: Task, theta: np.ndarray, direction: np.ndarray | None, penalised: bool
 ) -> np.ndarray:
     theta = theta if direction is None else theta + FAR_OUT * direction
-    table = uncentre(theta, centre).reshape(len(centre) + 1, -1)
+    table = task.family.layout.grid(uncentre(theta, task.rows.centre))
     if penalised or table.shape[1] == 1:
         return table
     return table - table.mean(axis=1, keepdims=True)
