@@ -1,21 +1,25 @@
 """Dense rows on NumPy: a centred copy if they are few, and otherwise read in place."""
 
 from collections.abc import Iterator
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from logreg_jax.core.blocks import Block, Operator, PerRow, Statistic, Whole, demands
+from logreg_jax.core.blocks import Block, Operator, PerRow, Statistic, Whole, demands, is_quadratic
 from logreg_jax.rows.base import Rows, add_up
 from logreg_jax.runtime.engines import lazy, tree_map
 from logreg_jax.runtime.threads import WORKERS
+
+Span = tuple[int, int]  # of rows
 
 MOST_COPIED_ENTRIES = 1 << 21
 # With fewer entries than this in a pass, waking a thread costs more than it saves.
 FEWEST_FOR_THREADS = 1 << 20
 # A centre within this many spreads of zero can be taken off after a product, losing few digits.
 HARMLESS_SPREADS = 100
+# glibc hands freed memory back at once until it has seen a large block freed. Each pass would then
+# fault its temporaries in afresh, which takes four times as long as computing them.
+np.empty(24 << 20, np.uint8)
 
 
 def _whole(X: np.ndarray, centre: np.ndarray, dtype: Any, order: Any) -> Whole:
@@ -69,7 +73,7 @@ class InPlace:
 class ArrayRows(Rows):
     def _open(self) -> None:
         self._tiling = self.machine.tiling(1 << 30, self.d)
-        self._operators: dict[tuple[int, int], Operator] = {}
+        self._operators: dict[Span, Operator] = {}
         self.runs = max(self.n // self._tiling.run, 1)
         self._copied = self.n * self.d <= MOST_COPIED_ENTRIES
         if not self._copied:
@@ -80,9 +84,8 @@ class ArrayRows(Rows):
             )
 
     def _take_vectors(self) -> None:
-        y, weights, offset, copies = self.vectors
-        ones = np.ones(min(self.n, self._tiling.run), self.dtype)
-        self._vectors, self._ones = PerRow(y, weights, offset, copies), ones
+        self._blocks: dict[Span, Block] = {}
+        self._ones = np.ones(min(self.n, self._tiling.run), self.dtype)
 
     def _operator(self, start: int, stop: int) -> Operator:
         if not self._copied:
@@ -95,37 +98,28 @@ class ArrayRows(Rows):
             )
         return self._operators[start, stop]
 
-    def _block(self, span: tuple[int, int]) -> Block:
-        rows = slice(*span)
-        y, weights, offset, copies = tree_map(lambda vector: vector[rows], self._vectors)
-        weights = (
-            self._ones[: len(y)] if weights is None else weights.astype(self.dtype, copy=False)
-        )
-        offset = None if offset is None else offset.astype(self.dtype, copy=False)
-        return Block.of(self._operator(*span), PerRow(y, weights, offset, copies))
+    def _block(self, span: Span) -> Block:
+        if span in self._blocks:
+            return self._blocks[span]
+        y, weights, offset, copies = tree_map(lambda vector: vector[slice(*span)], self.vectors)
+        weights = self._ones[: len(y)] if weights is None else weights
+        reals = tree_map(lambda v: v.astype(self.dtype, copy=False), (y, weights, offset))
+        block = Block.of(self._operator(*span), PerRow(*reals, copies))
+        if self._copied and copies is None:
+            self._blocks[span] = block
+        return block
 
-    def _spans(
-        self, statistic: Statistic, args: tuple[Any, ...], stride: int
-    ) -> tuple[list[tuple[int, int]], bool]:
+    def _spans(self, statistic: Statistic, args: Any, stride: int) -> tuple[list[Span], bool]:
         """Equal blocks of the sampled runs, and whether they are worth threads."""
         tall, width = demands(statistic, args, self.d)
         rows = self._tiling.run if tall or stride > 1 else self._tiling.block
-        count = max(
-            -(
-                -self.n
-                // max(min(rows, self._tiling.entries // self._made_of_row(statistic, width)), 1)
-            ),
-            1,
-        )
-        if stride > 1:  # equal shares of the rows, whatever the blocks
-            count = -(-count // stride) * stride
-        threaded = (
-            self.n * (self.entries_per_row + 16) * (4 if tall else 1) > FEWEST_FOR_THREADS * stride
-        )
-        if threaded and stride == 1:
-            count = -(-count // WORKERS) * WORKERS
-        cuts = (np.arange(count + 1) * self.n // count).tolist()
-        return list(pairwise(cuts))[stride // 2 :: stride], threaded
+        rows = min(rows, max(self._tiling.entries // self._made_of_row(statistic, width), 1))
+        work = self.n * (self.entries_per_row + 16 * (1 if is_quadratic(statistic) else width))
+        threaded = work * (2 if tall else 1) > FEWEST_FOR_THREADS * stride
+        share = stride * (WORKERS if threaded else 1)
+        count = max(-(-self.n // (rows * share)), 1) * share
+        chosen = range(stride // 2, count, stride)
+        return [(i * self.n // count, (i + 1) * self.n // count) for i in chosen], threaded
 
     def _made_of_row(self, statistic: Statistic, width: int) -> int:
         return width

@@ -69,7 +69,7 @@ class SparseRows(ArrayRows):
 
     def _open(self) -> None:
         self._tiling = Tiling(RUN_ROWS, RUN_ROWS, self.d, self.machine.block_entries)
-        self._operators, self._centred = {}, centred(self._X, self.centre)
+        self._operators, self._copied, self._centred = {}, True, centred(self._X, self.centre)
 
     def _made_of_row(self, statistic: Statistic, width: int) -> int:
         stored = (self.entries_per_row + 1) / (self.d + 1)
