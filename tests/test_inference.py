@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +10,7 @@ from scipy.stats import chi2
 from sklearn import metrics
 
 import logreg_jax as lr
-from tests.support import FORMULA, T_X, close, simulate, simulate_classes
+from tests.support import DEFAULT_CSV, FORMULA, T_X, T_Y, close, simulate, simulate_classes
 
 
 def test_the_islr_table(default):
@@ -224,3 +227,38 @@ def test_likelihood_inference_refuses_other_rows_clusters_and_unnested_models():
         with pytest.raises(lr.InputError, match="only the smaller"):
             lr.compare(smaller, larger)
     assert lr.compare(lr.fit(table, "y ~ scale(a)", offset="b"), larger).df == 1
+
+
+def test_what_follows_a_small_fit_starts_neither_jax_nor_the_slow_parts_of_scipy(tmp_path):
+    script = f"""
+import sys
+import logreg_jax as lr
+data = {str(DEFAULT_CSV)!r}
+model = lr.fit(data, "default ~ balance + student")
+assert "engine numpy" in model.summary()
+for follow in (lr.term_tests, lr.profile_intervals, lr.marginal_effects, lr.influence):
+    follow(model, data)
+lr.write_report(model, data, out={str(tmp_path / "report.html")!r})
+print(*{{"jax", "scipy.stats", "scipy.optimize"}} & sys.modules.keys())
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    )
+    assert done.stdout.strip() == ""
+
+
+def test_both_engines_draw_the_same_inferences():
+    model = lr.fit(T_X, T_Y)
+    for follow in (lr.term_tests, lr.profile_intervals, lr.marginal_effects):
+        on_numpy, on_jax = (follow(model, T_X, T_Y, engine=e)["x0"] for e in ("numpy", "jax"))
+        close(on_jax[:4], on_numpy[:4], 1e-6)
+    with pytest.raises(lr.InputError, match="Unknown engine"):
+        lr.evaluate(model, T_X, T_Y, engine="torch")
+
+
+@pytest.mark.parametrize("multinomial", [False, True])
+def test_a_certain_prediction_has_no_loss_or_an_infinite_one(multinomial):
+    x, y = [-2.0, -1.0, 1.0, 2.0], [0, 0, 1, 1]
+    model = lr.fit(x, y, multinomial=multinomial)
+    assert lr.evaluate(model, x, y).log_loss == 0
+    assert lr.evaluate(model, x, [0, 0, 1, 0]).log_loss == np.inf

@@ -30,7 +30,9 @@ def result_row(trial: Trial) -> dict[str, Any]:
         z = logits(trial)
         for name, chosen in {"train": ~sample.held_out, "validation": sample.held_out}.items():
             if chosen.any():
-                rows = Outcomes.of(z[chosen], dataset.y[chosen], sample.weights[chosen])
+                rows = Outcomes.of(
+                    dataset.family, z[chosen], dataset.y[chosen], sample.weights[chosen]
+                )
                 row |= {
                     f"{name}_{score}": value
                     for score, value in _scores(rows, config.loss, config.threshold).items()

@@ -2,7 +2,6 @@
 
 import io
 from pathlib import Path
-from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -36,7 +35,7 @@ def label(text: object) -> str:
     """Text that matplotlib shows as it is: no mathematics, and no hiding from legends."""
     shown = printable(text)
     shown = shown if len(shown) <= LONGEST_LABEL else shown[: LONGEST_LABEL - 1] + "…"
-    return " " * shown.startswith("_") + shown.replace("$", r"\$")
+    return (f" {shown}" if shown.startswith("_") else shown).replace("$", r"\$")
 
 
 def legend(ax: Axes) -> Axes:
@@ -45,14 +44,12 @@ def legend(ax: Axes) -> Axes:
     return ax
 
 
-def rendered(ax: Any, kind: str) -> bytes:
+def rendered(ax: Axes, kind: str) -> bytes:
     if kind not in ("png", "svg", "pdf"):
         raise InputError(f"A plot's file must end in .png, .svg or .pdf, not {kind!r}.")
-    buffer = io.BytesIO()
+    buffer, metadata = io.BytesIO(), {"Date": None} if kind == "svg" else None
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "logreg"}):
-        ax.figure.savefig(
-            buffer, format=kind, dpi=130, metadata={"Date": None} if kind == "svg" else None
-        )
+        ax.figure.savefig(buffer, format=kind, dpi=130, metadata=metadata)  # type: ignore[union-attr]
     return buffer.getvalue()
 
 

@@ -1,7 +1,7 @@
 """Each plot draws on the matplotlib axes `ax`, or on new ones, and returns them."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -53,9 +53,8 @@ def odds_ratios(model: Model, ax: Axes | None = None) -> Axes:
             ax.plot(edge, position, marker, color="C3", transform=ax.get_yaxis_transform())
     ax.set(xscale="log", ylim=(max(len(rows), 1) - 0.4, -0.6))
     plain, (left, right) = FuncFormatter(lambda value, _: f"{value:g}"), ax.get_xlim()
-    ax.xaxis.set(
-        major_formatter=plain, minor_formatter=plain if right < 8 * left else NullFormatter()
-    )
+    ax.xaxis.set_major_formatter(plain)
+    ax.xaxis.set_minor_formatter(plain if right < 8 * left else NullFormatter())
     if 8 * left <= right < 300 * left:
         ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     ax.set_yticks(range(len(rows)), [label(row[0]) for row in rows], fontsize="small")
@@ -126,10 +125,7 @@ def convergence(
     """
     if isinstance(histories, History):
         ax = prepared(ax, "Convergence", unit, "norm of the cost's gradient")
-        ax.semilogy(
-            np.maximum(histories.gradient_norm, 1e-17),
-            marker="." if len(histories.cost) < 60 else "",
-        )
+        ax.semilogy(np.maximum(histories.gradient_norm, 1e-17), _line(histories))
         ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
         return ax
     ax = prepared(ax, "Convergence", unit, "cost" if optimum is None else "cost above the optimum")
@@ -138,11 +134,13 @@ def convergence(
         if optimum is not None:  # no gap can be told below the cost's rounding
             cost = np.maximum(cost - optimum, np.finfo(cost.dtype).eps * optimum)
         taken = np.arange(len(cost)) if steps is None else steps[name]
-        ax.plot(
-            taken, np.minimum(cost, 1e16), marker="." if len(cost) < 60 else "", label=label(name)
-        )
+        ax.plot(taken, np.minimum(cost, 1e16), _line(history), label=label(name))
     ax.set(yscale="log", xscale="symlog" if ax.dataLim.xmax > 200 else "linear", xlim=(0, None))
     return legend(ax)
+
+
+def _line(history: History) -> str:
+    return ".-" if len(history.cost) < 60 else "-"
 
 
 def _strength(
@@ -159,11 +157,9 @@ def path(fits: "Path", ax: Axes | None = None) -> Axes:
     order = np.argsort(strength)
     coef = fits.coef.reshape(len(order), len(fits.names), -1)[order]
     for rank, j in enumerate(np.argsort(-np.nan_to_num(abs(coef)).max(axis=(0, 2)))[:200]):
-        color = f"C{rank}" if rank < 8 else "#cccccc"
-        lines = ax.plot(
-            strength[order], coef[:, j], color=color, linewidth=1, zorder=2 + (rank < 8)
-        )
-        lines[0].set_label(label(fits.names[j]) if rank < 8 else None)
+        color, layer, name = (f"C{rank}", 3, fits.names[j]) if rank < 8 else ("#cccccc", 2, "")
+        lines = ax.plot(strength[order], coef[:, j], color=color, linewidth=1, zorder=layer)
+        lines[0].set_label(label(name))
     return legend(ax)
 
 
@@ -175,12 +171,11 @@ def cross_validation(result: "CrossValidation", ax: Axes | None = None) -> Axes:
     return legend(ax)
 
 
-def taylor(remainders: Any, ax: Axes | None = None) -> Axes:
+def taylor(remainders: tuple[np.ndarray, np.ndarray, np.ndarray], ax: Axes | None = None) -> Axes:
     ax = prepared(ax, "Taylor remainders", "step h", "absolute error")
     steps, change, remainder = remainders
     ax.loglog(steps, np.maximum(change, 1e-18), "o-", label="without the gradient")
     ax.loglog(steps, np.maximum(remainder, 1e-18), "o-", label="with the gradient")
-    ax.loglog(
-        steps, max(remainder[0], 1e-18) * steps**2, ":", color=GREY, label="h², if it is right"
-    )
+    ideal = max(remainder[0], 1e-18) * steps**2
+    ax.loglog(steps, ideal, ":", color=GREY, label="h², if it is right")
     return legend(ax)

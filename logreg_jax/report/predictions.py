@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow.compute import binary_join_element_wise as join
 
-from logreg_jax.core.families import probabilities
 from logreg_jax.data.files.arrow import from_numpy, is_plain, text_array
 from logreg_jax.data.new_rows import NewRows
 from logreg_jax.errors import InputError
@@ -32,32 +32,30 @@ class PredictionWriter:
             text, missing = self._lines(rows)
             file.write(header)  # after the first batch, so that most faults leave no output
             file.write(bytes(text).translate(None, CONTROLS) if escape_controls else text)
-            header, empty, lines = b"", empty + missing, getattr(rows.batch, "lines", None)
-            blank += 0 if lines is None else int((np.diff(lines) - 1).sum())
+            header, empty = b"", empty + missing
+            if rows.batch is not None and rows.batch.lines is not None:
+                blank += int((np.diff(rows.batch.lines) - 1).sum())
         file.write(header)
         return empty, blank
 
     def _header(self) -> bytes:
-        scores = (
-            [f"probability_{label}" for label in self.model.classes]
-            if self.model.positive is None
-            else ["probability"]
-        )
-        own = [*scores, "class", *["low", "high"] * (self.level is not None)]
-        return csv_text(
-            [[*(f"input_{name}" if name in own else name for name in self.kept), *own]]
-        ).encode()
+        scores = [f"probability_{label}" for label in self.model.classes]
+        own = [*(scores if self.model.positive is None else ["probability"]), "class"]
+        if self.level is not None:
+            own += ["low", "high"]
+        kept = [f"input_{name}" if name in own else name for name in self.kept]
+        return csv_text([kept + own]).encode()
 
-    def _lines(self, rows: NewRows) -> tuple[Any, int]:
+    def _lines(self, rows: NewRows) -> tuple[pa.Buffer | bytes, int]:
         if self.kept and rows.batch is None:
             raise InputError("An array has no named columns to keep.")
-        interval = None if self.level is None else self.model.interval_of(rows, self.level)
-        p = rows.spread(
-            probabilities(self.model.logits_of(rows)) if interval is None else interval.probability
-        )
+        if self.level is None:
+            p, bounds = rows.spread(self.model.family.probabilities(self.model.logits_of(rows))), []
+        else:
+            interval = self.model.interval_of(rows, self.level)
+            p, *bounds = map(rows.spread, (interval.probability, interval.low, interval.high))
         choices = self.model.choose(p, self.threshold)
         labels = _quoted(text_array([*map(str, self.model.classes), ""]))
-        bounds = [] if interval is None else [rows.spread(interval.low), rows.spread(interval.high)]
         copied = rows.batch.cells[-len(self.kept) :] if rows.batch and self.kept else []
         columns = [
             *map(_quoted, copied),
@@ -66,9 +64,7 @@ class PredictionWriter:
             *map(_decimal, bounds),
         ]
         comma, newline, nothing = text_array([",", "\n", ""])
-        lines = pc.binary_join_element_wise(
-            pc.binary_join_element_wise(*columns, comma), nothing, newline
-        )
+        lines = join(join(*columns, comma), nothing, newline)
         size = pc.sum(pc.binary_length(lines)).as_py()
         return lines.buffers()[2].slice(0, size) if size else b"", int((choices < 0).sum())
 
@@ -76,12 +72,12 @@ class PredictionWriter:
 CONTROLS = bytes(code for code in [*range(32), 127] if code != ord("\n"))
 
 
-def _decimal(values: np.ndarray) -> Any:
+def _decimal(values: np.ndarray) -> pa.Array:
     text = from_numpy(values).cast(pa.string())
     return pc.replace_substring(text, "nan", "") if np.isnan(values).any() else text
 
 
-def _quoted(cells: Any) -> Any:
+def _quoted(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
     """Copied text as CSV fields that no spreadsheet takes for a formula."""
     cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
     if not is_plain(cells.type):  # such as a UUID
@@ -92,8 +88,6 @@ def _quoted(cells: Any) -> Any:
         pc.match_substring_regex(text, f"^({FORMULA.pattern})"),
         pc.match_substring_regex(text, f"^({NUMBER.pattern})$"),
     )
-    text = pc.if_else(risky, pc.binary_join_element_wise(nothing, text, apostrophe), text)
-    wrapped = pc.binary_join_element_wise(
-        nothing, pc.replace_substring(text, '"', '""'), nothing, quote
-    )
+    text = pc.if_else(risky, join(nothing, text, apostrophe), text)
+    wrapped = join(nothing, pc.replace_substring(text, '"', '""'), nothing, quote)
     return pc.if_else(pc.match_substring_regex(text, '[,;"\t\r\n]'), wrapped, text)

@@ -231,7 +231,8 @@ def _score(
     offset = 0.0 if dataset.offset is None else dataset.offset[index]
     y, weights = dataset.y[index], None if dataset.weights is None else dataset.weights[index]
     size = float(len(index) if weights is None else weights.sum())
-    return [scoring(Outcomes.of(own + offset, y, weights)) if size else np.nan for own in z], size
+    scored = (Outcomes.of(task.family, own + offset, y, weights) for own in z)
+    return [scoring(rows) if size else np.nan for rows in scored], size
 
 
 def _logits(task: Task, index: np.ndarray, thetas: list[np.ndarray]) -> np.ndarray:

@@ -22,6 +22,8 @@ NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 
 @dataclass(frozen=True, repr=False)
 class Summary:
+    """Lines, a table and more lines. It prints as text, and shows as HTML in a notebook."""
+
     heading: list[str]
     columns: list[str]
     rows: list[list[str]]
@@ -38,29 +40,32 @@ class Summary:
             [textwrap.fill(printable(line), 96, break_on_hyphens=False) for line in lines]
             for lines in (self.heading, self.footing)
         )
-        return "\n\n".join(
-            "\n".join(part) for part in (above, table * bool(self.rows), below) if part
-        )
+        parts = above, table if self.rows else [], below
+        return "\n\n".join("\n".join(part) for part in parts if part)
 
     def __contains__(self, text: str) -> bool:
         return text in repr(self)
 
-    def _repr_html_(self) -> str:
-        def tagged(tag: str, texts: list[str]) -> str:
-            return "".join(f"<{tag}>{html.escape(printable(text))}</{tag}>" for text in texts)
+    def html_table(self) -> str:
+        head = f"<thead><tr>{_tagged('th', self.columns)}</tr></thead>"
+        rows = (f"<tr>{_tagged('th', row[:1])}{_tagged('td', row[1:])}</tr>" for row in self.rows)
+        return f"<table>{head}<tbody>{''.join(rows)}</tbody></table>" if self.rows else ""
 
-        body = "".join(
-            f"<tr>{tagged('th', row[:1])}{tagged('td', row[1:])}</tr>" for row in self.rows
-        )
-        head = f"<tr>{tagged('th', self.columns)}</tr>"
-        table = f"<table><thead>{head}</thead><tbody>{body}</tbody></table>"
-        return tagged("p", self.heading) + table * bool(self.rows) + tagged("p", self.footing)
+    def _repr_html_(self) -> str:
+        return _tagged("p", self.heading) + self.html_table() + _tagged("p", self.footing)
+
+
+def _tagged(tag: str, texts: list[str]) -> str:
+    return "".join(f"<{tag}>{html.escape(printable(text))}</{tag}>" for text in texts)
 
 
 class Shown:
     """A result that prints as its `summary()`."""
 
     def summary(self) -> Summary:
+        raise NotImplementedError
+
+    def to_dict(self) -> dict[str, Any]:
         raise NotImplementedError
 
     def __repr__(self) -> str:
@@ -70,7 +75,7 @@ class Shown:
         return self.summary()._repr_html_()
 
 
-def number(value: Any, decimals: int = 4) -> str:
+def number(value: float | None, decimals: int = 4) -> str:
     """Fixed decimals, or an exponent where they would hide the value."""
     if value is None or math.isnan(value):
         return ""
@@ -101,16 +106,15 @@ class Results(Shown, dict[str, Row]):
     def summary(self) -> Summary:
         rows: dict[str, Any] = self
         columns = next((row._fields for row in rows.values()), ())
-        return Summary(
-            [self.title], ["", *columns], [[name, *row.cells()] for name, row in rows.items()]
-        )
+        cells = [[name, *row.cells()] for name, row in rows.items()]
+        return Summary([self.title], ["", *columns], cells)
 
     def to_dict(self) -> dict[str, Any]:
         rows: dict[str, Any] = self
         return strict({name: row._asdict() for name, row in rows.items()})
 
 
-def strict(value: Any) -> Any:
+def strict(value: object) -> Any:
     """`value` as strict JSON can hold it: NaN and infinity become None."""
     if isinstance(value, np.ndarray | np.generic):
         return strict(value.tolist())
@@ -121,16 +125,13 @@ def strict(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def inert(cell: Any) -> Any:
+def inert(cell: object) -> object:
     """A cell that no spreadsheet runs: text that starts like a formula gets an apostrophe."""
-    return (
-        "'" + cell
-        if isinstance(cell, str) and FORMULA.match(cell) and not NUMBER.fullmatch(cell)
-        else cell
-    )
+    risky = isinstance(cell, str) and FORMULA.match(cell) and not NUMBER.fullmatch(cell)
+    return f"'{cell}" if risky else cell
 
 
-def csv_text(rows: Iterable[Iterable[Any]]) -> str:
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
     buffer = io.StringIO()
     csv.writer(buffer, lineterminator="\n").writerows(map(inert, row) for row in rows)
     return buffer.getvalue()

@@ -3,8 +3,8 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
 
 QUIET_SECONDS = 1.0
 
@@ -17,32 +17,21 @@ def progress_bar(
     terminal, and only after a second."""
     automatic = wanted is None and sys.stderr is not None and sys.stderr.isatty()
     due = time.monotonic() + (0 if wanted else QUIET_SECONDS)
-    bar: Any = None
+
+    @cache
+    def started() -> Callable[..., None]:
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TimeElapsedColumn
+
+        columns = "Fitting", BarColumn(), "{task.description}", TimeElapsedColumn()
+        console = Console(stderr=True)
+        bar = Progress(*columns, console=console, transient=not wanted, redirect_stdout=False)
+        task = bar.add_task("", total=total)
+        return partial(stack.enter_context(bar).update, task)
 
     def observe(steps: int, cost: float) -> None:
-        nonlocal bar
-        if bar is None and (wanted or automatic) and time.monotonic() >= due:
-            bar = _start(total, transient=not wanted)
-        if bar is not None:
-            bar.update(
-                bar.task_ids[0], completed=steps, description=f"step {steps}, cost {cost:.8g}"
-            )
+        if (wanted or automatic) and time.monotonic() >= due:
+            started()(completed=steps, description=f"step {steps}, cost {cost:.8g}")
 
-    try:
+    with ExitStack() as stack:
         yield observe
-    finally:
-        if bar is not None:
-            bar.stop()
-
-
-def _start(total: int | None, transient: bool) -> Any:
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TimeElapsedColumn
-
-    columns = "Fitting", BarColumn(), "{task.description}", TimeElapsedColumn()
-    bar = Progress(
-        *columns, console=Console(stderr=True), transient=transient, redirect_stdout=False
-    )
-    bar.add_task("", total=total)
-    bar.start()
-    return bar

@@ -2,21 +2,22 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 from scipy.special import chdtrc
 
-from logreg_jax.core import sums
+from logreg_jax.core.families import Binary
 from logreg_jax.data.dataset import class_totals
 from logreg_jax.data.files.sources import Source, is_table
+from logreg_jax.data.spec import Vector
 from logreg_jax.errors import listing
 from logreg_jax.model.fitted import Model
 from logreg_jax.runtime import processes
 from logreg_jax.runtime.display import Results, Shown, Summary, strict
 from logreg_jax.stats import predictors
 from logreg_jax.stats.predictors import Bend, Confounding, Inflation
-from logreg_jax.stats.revisiting import Revisit, revisit
+from logreg_jax.stats.revisiting import Revisit, Revisiting, revisit
 
 HIGH_VIF = 5.0
 FEW_EVENTS_PER_PARAMETER = 10.0
@@ -33,6 +34,8 @@ class Check(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Assumptions(Shown):
+    """Each check by name, and the tables behind three of them."""
+
     checks: dict[str, Check]
     vif: Results[Inflation]
     linearity: Results[Bend]
@@ -56,42 +59,47 @@ class Assumptions(Shown):
         return Summary(["Assumptions", *filter(None, [self.note])], [""], [], lines)
 
     def __repr__(self) -> str:
-        return "\n\n".join(map(repr, [self.summary(), *self.tables]))
+        return "\n\n".join([super().__repr__(), *map(repr, self.tables)])
 
     def _repr_html_(self) -> str:
-        return "".join(part._repr_html_() for part in [self.summary(), *self.tables])  # type: ignore[attr-defined]
+        return super()._repr_html_() + "".join(table._repr_html_() for table in self.tables)
 
     def to_dict(self) -> dict[str, Any]:
-        tables = {
-            name: getattr(self, name).to_dict() for name in ("vif", "linearity", "confounding")
-        }
-        return strict(
-            {"checks": {name: check._asdict() for name, check in self.checks.items()}, **tables}
-        )
+        checks = {name: check._asdict() for name, check in self.checks.items()}
+        tables = {name: vars(self)[name].to_dict() for name in ("vif", "linearity", "confounding")}
+        return strict({"checks": checks, **tables})
 
 
 def check_assumptions(
-    model: Model, data: Any, y: Any = None, *, ids: Any = None, **keywords: Any
+    model: Model,
+    data: Any,
+    y: Any = None,
+    *,
+    ids: Vector | None = None,
+    **keywords: Unpack[Revisiting],
 ) -> Assumptions:
     """Check independence, collinearity, linearity, sample size and confounding, given the rows.
 
     `ids` (n,), or a column's name, says whose row each is. By default it is a column named like
     `id` or `patient_id`. A penalised model is checked without its penalty.
     """
-    if ids is None and model.recipe.design is not None and is_table(data):
-        ids = _id_column(model, data, keywords)
-    with revisit(model, data, y, keywords | {"ids": ids}) as fit:
+    design = model.recipe.design
+    if ids is None and design and is_table(data) and "cluster" not in model.recipe.roles:
+        names = Source(data, keywords.get("options")).header.names
+        ids = next((n for n in names if ID_NAME.fullmatch(n) and n not in design.variables), None)
+    with revisit(model, data, y, keywords, ids=ids) as fit:
         processes.require_alone("The check of assumptions")
-        binary = model.positive is not None and fit.estimate.root is not None
+        binary = isinstance(model.family, Binary)
+        only_binary = _unchecked("It is checked for binary models.")
         vif = predictors.inflation(fit)
         bends = predictors.linearity(fit) if binary else {}
         effects = predictors.confounding(fit) if binary else {}
         checks = {
             "independence": _independence(fit, ids if isinstance(ids, str) else "id"),
             "multicollinearity": _collinearity(vif, model.aliased),
-            "linearity": _linearity(bends, binary),
+            "linearity": _linearity(bends) if binary else only_binary,
             "sample_size": _sample_size(fit),
-            "confounding": _confounding(effects, binary),
+            "confounding": _confounding(effects) if binary else only_binary,
         }
     return Assumptions(
         checks,
@@ -102,14 +110,8 @@ def check_assumptions(
     )
 
 
-def _id_column(model: Model, data: Any, keywords: dict[str, Any]) -> str | None:
-    design = model.recipe.design
-    if design is None or "cluster" in model.recipe.roles:
-        return None
-    names = Source(data, keywords.get("options")).header.names
-    return next(
-        (name for name in names if ID_NAME.fullmatch(name) and name not in design.variables), None
-    )
+def _unchecked(why: str) -> Check:
+    return Check(None, np.nan, why)
 
 
 def _independence(fit: Revisit, id_name: str) -> Check:
@@ -117,18 +119,15 @@ def _independence(fit: Revisit, id_name: str) -> Check:
     if (fit.model.method.covariance or "").startswith("cluster"):
         clusters = dataset.groups("cluster")
         count = np.nan if clusters is None else len(np.unique(clusters))
-        return Check(
-            True, count, "The standard errors already allow for dependence within clusters."
-        )
+        sentence = "The standard errors already allow for dependence within clusters."
+        return Check(True, count, sentence)
     if (ids := dataset.groups("ids")) is not None:
         sizes = np.bincount(ids[ids >= 0])
         if repeated := int(sizes[sizes > 1].sum()):
-            return Check(
-                False,
-                repeated,
-                f"{repeated:,} rows share their {id_name} with another row, so the standard errors "
-                f"are probably too small. Use cluster-robust errors: --cluster {id_name}.",
-            )
+            facts = f"{repeated:,} rows share their {id_name} with another row"
+            harm = "the standard errors are probably too small"
+            remedy = f"Use cluster-robust errors: --cluster {id_name}."
+            return Check(False, repeated, f"{facts}, so {harm}. {remedy}")
     spread, serial = _overdispersion(fit.model), _serial_correlation(fit)
     return serial if spread is None or (spread.ok and serial.ok is False) else spread
 
@@ -144,26 +143,20 @@ def _overdispersion(model: Model) -> Check | None:
         return Check(True, dispersion, f"{facts}, which independent trials explain.")
     if model.method.covariance not in (None, "model"):
         return Check(True, dispersion, f"{facts}, which the sandwich errors allow for.")
-    return Check(
-        False,
-        dispersion,
-        f"{facts}, so a row's trials are not independent, or a term is missing. The standard "
-        f"errors are about {dispersion**0.5:.1f} times too small: use the covariance HC3.",
-    )
+    cause = "a row's trials are not independent, or a term is missing"
+    harm = f"The standard errors are about {dispersion**0.5:.1f} times too small"
+    return Check(False, dispersion, f"{facts}, so {cause}. {harm}: use the covariance HC3.")
 
 
 def _serial_correlation(fit: Revisit) -> Check:
-    dataset, rows = fit.task.dataset, fit.estimate.rows
+    dataset = fit.task.dataset
     in_order = np.count_nonzero(np.diff(dataset.y, axis=0)) <= 1
     counts = dataset.repeats is not None and dataset.repeats.max() > 1
-    if in_order or counts or fit.model.positive is None:
+    if in_order or counts or fit.model.family.layout.shape:
         why = "are sorted by the outcome" if in_order else "are counts, or have several classes"
-        return Check(
-            None, np.nan, f"No repeated ids were seen. The rows {why}, so their order says nothing."
-        )
-    theta = fit.estimate.theta.astype(rows.dtype)
-    residuals = rows.map(sums.slopes, fit.task.family, theta).astype(float)
-    variances = rows.map(sums.curvatures, fit.task.family, theta).astype(float)
+        sentence = f"No repeated ids were seen. The rows {why}, so their order says nothing."
+        return _unchecked(sentence)
+    residuals, variances = (part.astype(float) for part in fit.derivatives)
     if dataset.y.dtype.kind == "f" and dataset.trials is None:  # shares have no known variance
         variances = residuals**2
     elif not dataset.counted and dataset.weights is not None:
@@ -172,18 +165,13 @@ def _serial_correlation(fit: Revisit) -> Check:
     spread = float(variances[1:] @ variances[:-1]) ** 0.5
     products = float(residuals[1:] @ residuals[:-1])
     if spread == 0:
-        return Check(
-            None, np.nan, "The rows are predicted perfectly, so there are no residuals to compare."
-        )
+        return _unchecked("The rows are predicted perfectly, so there are no residuals to compare.")
     correlation = products / float(residuals @ residuals)
     facts = f"The residuals of neighbouring rows have a correlation of {correlation:.3f}"
     if abs(products) < SERIAL_Z * spread or abs(correlation) < SERIAL_Z / len(residuals) ** 0.5:
         return Check(True, correlation, f"{facts}, which chance explains.")
-    return Check(
-        False,
-        correlation,
-        f"{facts}. If rows come in groups or runs, use cluster-robust errors (--cluster).",
-    )
+    remedy = "If rows come in groups or runs, use cluster-robust errors (--cluster)."
+    return Check(False, correlation, f"{facts}. {remedy}")
 
 
 def _collinearity(vif: dict[str, Inflation], aliased: list[str]) -> Check:
@@ -191,82 +179,52 @@ def _collinearity(vif: dict[str, Inflation], aliased: list[str]) -> Check:
     if aliased:
         return Check(False, np.inf, f"{listing(aliased)} only repeat what earlier columns say.")
     if not scaled:
-        return Check(None, np.nan, "There are no finite effects to compare.")
+        return _unchecked("There are no finite effects to compare.")
     worst = max(scaled, key=scaled.__getitem__)
     facts = f"The largest variance inflation is {scaled[worst]:.2f}, for {worst}"
     if high := [name for name, value in scaled.items() if value >= HIGH_VIF]:
-        return Check(
-            False,
-            scaled[worst],
-            f"{facts}. The effects of {listing(high)} are hard to tell from the others'.",
-        )
+        harm = f"The effects of {listing(high)} are hard to tell from the others'."
+        return Check(False, scaled[worst], f"{facts}. {harm}")
     return Check(True, scaled[worst], f"{facts}, which is under {HIGH_VIF:g}.")
 
 
-def _linearity(bends: dict[str, Bend], binary: bool) -> Check:
+def _linearity(bends: dict[str, Bend]) -> Check:
     if not bends:
-        return Check(
-            None,
-            np.nan,
-            "No numeric predictor can be tested." if binary else "It is tested for binary models.",
-        )
+        return _unchecked("No numeric predictor can be tested.")
     adjusted = {name: min(bend.p * len(bends), 1.0) for name, bend in bends.items()}  # Bonferroni
     least = min(adjusted.values())
     if bent := [name for name, p in adjusted.items() if p < LINEARITY_LEVEL]:
-        return Check(
-            False,
-            least,
-            f"The log-odds bend with {listing(bent)} (adjusted p = {least:.2g}). Try a square "
-            "or a logarithm.",
-        )
-    return Check(
-        True,
-        least,
-        "No numeric predictor shows a bend that the model misses (least adjusted p = "
-        f"{least:.2g}).",
-    )
+        facts = f"The log-odds bend with {listing(bent)} (adjusted p = {least:.2g})"
+        return Check(False, least, f"{facts}. Try a square or a logarithm.")
+    facts = "No numeric predictor shows a bend that the model misses"
+    return Check(True, least, f"{facts} (least adjusted p = {least:.2g}).")
 
 
 def _sample_size(fit: Revisit) -> Check:
-    dataset, k = fit.task.dataset, fit.task.family.outputs
+    dataset = fit.task.dataset
     totals = dataset.class_totals / (np.array(dataset.class_weight) if dataset.class_weight else 1)
     if dataset.weight_type == "sampling":
         seen = dataset.repeats if dataset.trials is None else dataset.trials
         totals = class_totals(dataset.y, seen, len(totals))
-    estimated = (fit.objective.free & ~fit.estimate.aliased).reshape(-1, k)[1:].any(axis=1)
-    count = max(int(estimated.sum()), 1)
+    estimated = fit.model.family.layout.grid(fit.objective.free & ~fit.estimate.aliased)
+    count = max(int(estimated[1:].any(axis=1).sum()), 1)
     figure = float(totals.min() / count)
-    facts = (
-        f"The rarest class has {totals.min():,.0f} rows for {count} coefficients: {figure:.1f} "
-        "events per parameter"
-    )
+    facts = f"The rarest class has {totals.min():,.0f} rows for {count} coefficients"
+    facts += f": {figure:.1f} events per parameter"
     if figure >= FEW_EVENTS_PER_PARAMETER:
         return Check(True, figure, f"{facts}.")
-    return Check(
-        False,
-        figure,
-        f"{facts}. Under {FEW_EVENTS_PER_PARAMETER:g}, effects are overstated: use fewer "
-        "terms, --firth or a penalty.",
-    )
+    harm = f"Under {FEW_EVENTS_PER_PARAMETER:g}, effects are overstated"
+    return Check(False, figure, f"{facts}. {harm}: use fewer terms, --firth or a penalty.")
 
 
-def _confounding(effects: dict[str, Confounding], binary: bool) -> Check:
+def _confounding(effects: dict[str, Confounding]) -> Check:
     if not effects:
-        return Check(
-            None,
-            np.nan,
-            "No term has one finite effect to compare."
-            if binary
-            else "It is checked for binary models.",
-        )
+        return _unchecked("No term has one finite effect to compare.")
     reversals = [
         f"{name} is {entry.alone:+.4g} alone but {entry.adjusted:+.4g} adjusted: the sign "
         f"reverses, mostly because of {entry.because_of}."
         for name, entry in effects.items()
         if entry.reversed and entry.clear
     ]
-    return Check(
-        not reversals,
-        len(reversals),
-        " ".join(reversals) or "No clear effect changes sign on adjustment.",
-    )
+    sentence = " ".join(reversals) or "No clear effect changes sign on adjustment."
+    return Check(not reversals, len(reversals), sentence)

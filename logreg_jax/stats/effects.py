@@ -1,27 +1,24 @@
 """Average marginal effects on the probability, with delta-method standard errors."""
 
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
 from logreg_jax.core import sums
-from logreg_jax.core.families import probabilities
+from logreg_jax.core.families import Binary
+from logreg_jax.core.terms import Logistic
 from logreg_jax.data.formula.design import Design, Part
 from logreg_jax.data.formula.expressions import Expression, factor_as_numbers
 from logreg_jax.data.table import Column, Factor, Label, Table
 from logreg_jax.errors import unknown
-from logreg_jax.fitting.spec import Spec
-from logreg_jax.fitting.task import Task
 from logreg_jax.model.coefficients import wald
 from logreg_jax.model.fitted import Model
 from logreg_jax.runtime import processes
 from logreg_jax.runtime.display import Results, number, p_value
-from logreg_jax.runtime.matrices import dense_rows
-from logreg_jax.stats.rereading import reread
-from logreg_jax.stats.revisiting import require_binary
+from logreg_jax.runtime.engines import AnyArray
+from logreg_jax.stats.revisiting import Revisit, Revisiting, require_binary, revisit
 
 COMPLEX_STEP = 1e-30
 UNDETERMINED = "the data cannot determine it"
@@ -29,6 +26,8 @@ INFINITE = "its coefficient is not finite"
 
 
 class Effect(NamedTuple):
+    """A mean change in probability, with its Wald test and interval."""
+
     effect: float
     se: float
     z: float
@@ -65,7 +64,7 @@ def marginal_effects(
     by: str = "variable",
     discrete: bool | None = None,
     level: float = 0.95,
-    **keywords: Any,
+    **keywords: Unpack[Revisiting],
 ) -> Results[Effect]:
     """The mean change in probability over the rows, per unit of each variable, by name.
 
@@ -74,22 +73,13 @@ def marginal_effects(
     column of the design as a variable of its own. `discrete` takes a variable of zeros and ones
     from 0 to 1, in place of its derivative; by default it does unless `by="column"`.
     """
-    require_binary(model, "Marginal effects")
+    family = require_binary(model, "Marginal effects")
     if by not in ("variable", "column"):
         raise unknown("value of by", by, ("variable", "column"))
     discrete = by == "variable" if discrete is None else discrete
-    with processes.together(), ExitStack() as stack:
+    with revisit(model, data, y, keywords, training=False) as fit:
         processes.require_alone("Marginal effects")
-        dataset = reread(model, data, y, keywords, as_fitted=False)
-        average = _Average(
-            model,
-            stack.enter_context(
-                Task.open(
-                    dataset, None, Spec(intercept=model.method.intercept), centre=model.centre
-                )
-            ),
-        )
-        design, table = model.recipe.design, dataset.table
+        average, design, table = _Average(fit, family), model.recipe.design, fit.task.dataset.table
         if by == "column" or design is None or table is None or design.is_plain:
             found = {name: average.of_column(j, discrete) for j, name in enumerate(model.names)}
         else:
@@ -109,32 +99,27 @@ def _inferred(model: Model, mean: _Mean, level: float) -> Effect:
 
 
 class _Average:
-    def __init__(self, model: Model, task: Task) -> None:
-        self._model, self._rows, self._X = model, task.rows, task.dataset.X
-        weights = task.dataset.weights
-        self._shares = (
-            np.full(task.rows.n, 1 / task.rows.n) if weights is None else weights / weights.sum()
-        )
-        self._z = task.rows.map(sums.logits, task.family, model.theta)
-        self._lean = None
+    def __init__(self, fit: Revisit, family: Binary) -> None:
+        model, dataset, rows = fit.model, fit.task.dataset, fit.task.rows
+        self._fit, self._model, self._family, self._rows = fit, model, family, rows
+        weights = np.ones(rows.n) if dataset.weights is None else dataset.weights
+        self._shares = weights / weights.sum()
+        self._z = rows.map(sums.logits, family, model.theta)
         if not np.isfinite(self._z).all():
-            task.reject_non_finite()
+            fit.task.reject_non_finite()
         if model.direction is not None:
-            plain = task.rows.replace(offset=None)
-            self._lean = plain.map(sums.logits, task.family, model.direction)
-        self._unseen = np.zeros(task.rows.n, bool)
+            self._lean = rows.replace(offset=None).map(sums.logits, family, model.direction)
         if model.dependences is not None:
-            self._unseen = model.dependences.broken_by(self._X, model.centre)
-        p, q = self._probabilities([], np.zeros((task.rows.n, 0)))
-        self._slope = self._shares * p * q
-        self._bend = self._slope * (q - p)
+            self._unseen = model.dependences.broken_by(dataset.X, model.centre)
+        terms = self._terms([], np.zeros((rows.n, 0)))
+        self._slope = self._shares * terms.variance
+        self._bend = self._slope * terms.variance_rate
 
-    def _probabilities(self, columns: Any, change: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _terms(self, columns: list[int], change: AnyArray) -> Logistic:
         z = self._z + change @ self._model.theta[1:][columns]
-        if self._model.direction is not None:
-            lean = self._lean + change @ self._model.direction[1:][columns]
-            z = self._model.family.limit(z, lean)
-        return probabilities(z), probabilities(-z)
+        if (direction := self._model.direction) is not None:
+            z = self._family.limit(z, self._lean + change @ direction[1:][columns])
+        return self._family.terms(z, self._fit.task.dataset.y)
 
     def _column_sums(self, per_row: np.ndarray) -> np.ndarray:
         return self._rows.replace(weights=per_row).sum(sums.column_sums).astype(float)
@@ -143,7 +128,7 @@ class _Average:
     def _bend_sums(self) -> np.ndarray:
         return self._column_sums(self._bend)
 
-    def _doubt(self, columns: list[int], change: Any) -> str | None:
+    def _doubt(self, columns: list[int], change: AnyArray) -> str | None:
         """Whether some row, once changed, is of a kind that training never showed."""
         if (dependences := self._model.dependences) is None:
             return None
@@ -151,14 +136,12 @@ class _Average:
         return UNDETERMINED if self._shares[unseen].any() else None
 
     def of_column(self, j: int, discrete: bool) -> _Mean:
-        model = self._model
+        model, reason = self._model, None
         if discrete or model.dependences is not None:
-            values = dense_rows(self._X, (slice(None), [j])).astype(float)
+            values = self._fit.column(j)[:, None]
             if discrete and _is_indicator(values):
                 return self._at([j], 1 - values).less(self._at([j], -values))
             reason = self._doubt([j], np.full_like(values, _typical_change(values)))
-        else:
-            reason = None
         if not np.isfinite(model.coef[j]):
             reason = UNDETERMINED if model.is_aliased[j + 1] else INFINITE
         coef = model.theta[j + 1]
@@ -166,12 +149,13 @@ class _Average:
         gradient[j + 1] += self._slope.sum()
         return _Mean(coef * self._slope.sum(), gradient, "derivative", reason)
 
-    def _at(self, columns: list[int], change: Any) -> _Mean:
+    def _at(self, columns: list[int], change: AnyArray) -> _Mean:
         """The mean probability once `change` is added to some columns."""
-        p, q = self._probabilities(columns, change)
-        gradient = self._column_sums(self._shares * p * q)
-        gradient[1:][columns] += change.T @ (self._shares * p * q)
-        return _Mean(float(self._shares @ p), gradient, "contrast", self._doubt(columns, change))
+        terms = self._terms(columns, change)
+        gradient = self._column_sums(slope := self._shares * terms.variance)
+        gradient[1:][columns] += change.T @ slope
+        mean = float(self._shares @ self._family.probabilities(terms.z))
+        return _Mean(mean, gradient, "contrast", self._doubt(columns, change))
 
     def of_variable(
         self, design: Design, table: Table, name: str, discrete: bool

@@ -1,11 +1,10 @@
 """How well a model predicts labelled rows, and where to put its threshold."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
-from logreg_jax.core.families import probabilities
 from logreg_jax.data.dataset import Dataset
 from logreg_jax.data.new_rows import NewRows
 from logreg_jax.data.table import Label
@@ -14,7 +13,7 @@ from logreg_jax.model.fitted import Model
 from logreg_jax.runtime.display import Shown, Summary, number, strict
 from logreg_jax.runtime.matrices import reject_non_finite
 from logreg_jax.stats.metrics import Calibration, Curve, Outcomes, brier_score, log_loss, ratio
-from logreg_jax.stats.rereading import reread
+from logreg_jax.stats.revisiting import Revisiting, dataset_for
 
 TUNINGS = ("f1", "youden")
 SCORES = {
@@ -61,13 +60,12 @@ class Evaluation(Shown):
         return strict(values | {"calibration": calibration})
 
     def summary(self) -> Summary:
-        heading = f"{self.n_used:,} {'weighted ' * self.weighted}rows"
-        heading += f", {self.n_dropped:,} incomplete dropped" * bool(self.n_dropped)
+        heading = f"{self.n_used:,} {'weighted rows' if self.weighted else 'rows'}"
+        if self.n_dropped:
+            heading += f", {self.n_dropped:,} incomplete dropped"
         if self.threshold is not None:
-            heading += (
-                f"; the event is {self.classes[1]}, predicted from a probability of "
-                f"{self.threshold:.4g}"
-            )
+            event, cut = self.classes[1], self.threshold
+            heading += f"; the event is {event}, predicted from a probability of {cut:.4g}"
         rows = [
             [f"actual {label}", *(f"{weight:,.10g}" for weight in row)]
             for label, row in zip(self.classes, self.confusion, strict=True)
@@ -78,9 +76,8 @@ class Evaluation(Shown):
         ]
         if self.cost is not None:
             scores.append(f"{'Cost':<18}{self.cost:,.10g}")
-        return Summary(
-            [heading], ["", *(f"predicted {label}" for label in self.classes)], rows, scores
-        )
+        columns = [f"predicted {label}" for label in self.classes]
+        return Summary([heading], ["", *columns], rows, scores)
 
 
 def evaluate(
@@ -90,7 +87,7 @@ def evaluate(
     *,
     threshold: float | str | None = None,
     costs: tuple[float, float] | None = None,
-    **keywords: Any,
+    **keywords: Unpack[Revisiting],
 ) -> Evaluation:
     """Score a model on labelled rows: X (n, d) and y (n,), or a table with the outcome.
 
@@ -98,35 +95,28 @@ def evaluate(
     Bayes threshold for `costs` = (of a false positive, of a false negative). Keep it with
     `model.with_threshold(result.threshold)`.
     """
-    if model.positive is None and (threshold, costs) != (None, None):
-        raise InputError("A multinomial model predicts its likeliest class, with no threshold.")
-    dataset = reread(model, data, y, keywords, as_fitted=False)
-    z = _logits(model, dataset)
-    rows, k = Outcomes.of(z, dataset.y, dataset.weights), len(model.classes)
+    if threshold is not None or costs is not None:
+        model.require_threshold()
+    dataset = dataset_for(model, data, y, keywords)
+    rows = Outcomes.of(model.family, _logits(model, dataset), dataset.y, dataset.weights)
     if len(rows.y) == 0:
         raise InputError("No rows have a positive weight.")
-    p, scored = probabilities(rows.z), list(range(k)) if model.positive is None else [1]
+    p, scored, k = rows.probabilities, list(model.family.scored), len(model.classes)
     curves = {
-        model.classes[c]: Curve.of(
-            p[:, c] if model.positive is None else p, rows.y == c, rows.weights
-        )
-        for c in scored
+        model.classes[c]: Curve.of(own, rows.y == c, rows.weights)
+        for c, own in zip(scored, np.atleast_2d(p.T), strict=True)
     }
-    cut = (
-        None
-        if model.positive is None
-        else _threshold(model, curves[model.classes[1]], threshold, costs)
-    )
-    confusion = np.bincount(
-        rows.y.astype(int) * k + model.choose(p, cut), rows.weights, k * k
-    ).reshape(k, k)
+    event = model.positive
+    cut = None if event is None else _threshold(model, curves[event], threshold, costs)
+    cell = rows.y.astype(int) * k + model.choose(p, cut)
+    confusion = np.bincount(cell, rows.weights, k * k).reshape(k, k)
     hits, actual, predicted = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
-    others, complete = confusion.sum() - actual, dataset.complete
+    others = confusion.sum() - actual
     calibration = {label: Calibration.of(curve) for label, curve in curves.items()}
     return Evaluation(
         classes=model.classes,
         n_used=dataset.n,
-        n_dropped=0 if complete is None else len(complete) - dataset.n,
+        n_dropped=dataset.n_dropped,
         weighted=dataset.weights is not None,
         threshold=cut,
         log_loss=log_loss(rows),
@@ -142,9 +132,7 @@ def evaluate(
         confusion=confusion,
         curves=curves,
         calibration=calibration,
-        cost=None
-        if costs is None
-        else float(costs[0] * confusion[0, 1] + costs[1] * confusion[1, 0]),
+        cost=None if costs is None else float(confusion[[0, 1], [1, 0]] @ costs),
     )
 
 
@@ -161,7 +149,7 @@ def _logits(model: Model, dataset: Dataset) -> np.ndarray:
     return z
 
 
-def _mean(values: Any) -> float:
+def _mean(values: list[float] | np.ndarray) -> float:
     """Of the classes for which a score is defined."""
     defined = np.asarray(values)[~np.isnan(values)]
     return float(defined.mean()) if len(defined) else np.nan

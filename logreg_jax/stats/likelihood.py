@@ -3,10 +3,9 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import chdtrc
 
 from logreg_jax.data.inputs import Recipe
@@ -20,11 +19,19 @@ from logreg_jax.runtime.display import Results, number, p_value
 from logreg_jax.solvers.minimise import Settings, minimise
 from logreg_jax.solvers.objective import Objective
 from logreg_jax.solvers.problem import Problem
-from logreg_jax.stats.revisiting import Revisit, require_binary, require_likelihood, revisit
+from logreg_jax.stats.revisiting import (
+    Revisit,
+    Revisiting,
+    require_binary,
+    require_likelihood,
+    revisit,
+)
 from logreg_jax.status import Outcome
 
 
 class RatioTest(NamedTuple):
+    """A likelihood-ratio test: `lr` is twice the gain in log-likelihood."""
+
     df: int
     deviance: float  # of the smaller model
     lr: float
@@ -35,6 +42,8 @@ class RatioTest(NamedTuple):
 
 
 class Bounds(NamedTuple):
+    """The ends of a confidence interval."""
+
     low: float
     high: float
 
@@ -53,9 +62,7 @@ def compare(smaller: Model, larger: Model) -> RatioTest:
     for model in (smaller, larger):
         require_likelihood(model, "Likelihood-ratio tests")
         if model.method.firth:
-            raise InputError(
-                "Two Firth fits have different penalties. Use term_tests on the larger."
-            )
+            raise InputError("Firth fits have different penalties. Use term_tests on the larger.")
     rows = [(m.n_used, m.n_obs, m.n_events, m.classes) for m in (smaller, larger)]
     if rows[0] != rows[1]:
         raise InputError(
@@ -86,7 +93,9 @@ def _only_in(smaller: Recipe, larger: Recipe) -> list[str]:
     return extra
 
 
-def term_tests(model: Model, data: Any, y: Any = None, **keywords: Any) -> Results[RatioTest]:
+def term_tests(
+    model: Model, data: Any, y: Any = None, **keywords: Unpack[Revisiting]
+) -> Results[RatioTest]:
     """A likelihood-ratio test for each term, by name, given the training rows again.
 
     A term within an interaction is tested with that interaction left out of both models (type II).
@@ -94,12 +103,9 @@ def term_tests(model: Model, data: Any, y: Any = None, **keywords: Any) -> Resul
     require_likelihood(model, "Likelihood-ratio tests")
     with revisit(model, data, y, keywords) as fit:
         design, spans = model.recipe.design, fit.terms
-        parts = (
-            [{part.expression for part in term} for term in design.terms]
-            if design
-            else [{n} for n in spans]
-        )
-        members: dict[str, Any] = dict(zip(spans, parts, strict=True))
+        members: dict[str, set[object]] = {name: {name} for name in spans}
+        for name, term in zip(spans, design.terms if design else (), strict=False):
+            members[name] = {part.expression for part in term}
         without = cache(lambda names: _without(fit, [j for name in names for j in spans[name]]))
         tests = {}
         for name, own in members.items():
@@ -112,16 +118,15 @@ def term_tests(model: Model, data: Any, y: Any = None, **keywords: Any) -> Resul
 
 def _without(fit: Revisit, columns: list[int]) -> tuple[float, int]:
     """The least objective with some columns left out, and its number of parameters."""
-    held, estimate = fit.entries(columns), fit.estimate
-    if fit.model.method.firth or not (
-        estimate.aliased.any() or estimate.separation or estimate.conditioned
-    ):
+    estimate, held = fit.estimate, np.zeros(fit.task.size, bool)
+    fit.model.family.layout.table(held)[1:][columns] = True
+    plain = not (estimate.aliased.any() or estimate.separation or estimate.conditioned)
+    if plain or fit.model.method.firth:
         objective, start = fit.holding(held, estimate.free), estimate.theta * ~held
         if estimate.root is not None and (moved := held & estimate.free).any():
             across = estimate.root.T @ estimate.root[:, moved]  # where the others go in response
-            start = ~held * (
-                estimate.theta - across @ np.linalg.solve(across[moved], estimate.theta[moved])
-            )
+            shift = across @ np.linalg.solve(across[moved], estimate.theta[moved])
+            start = ~held * (estimate.theta - shift)
         return _refit(fit, estimate.rows, objective, start, fit.hessian), int(objective.free.sum())
     objective = fit.holding(held, fit.objective.free)
     result = maximum_likelihood(fit.task.rows, objective, fit.task.null_start(), Settings())
@@ -129,7 +134,7 @@ def _without(fit: Revisit, columns: list[int]) -> tuple[float, int]:
 
 
 def _refit(
-    fit: Revisit, rows: Rows, objective: Objective, start: np.ndarray, hessian: Any
+    fit: Revisit, rows: Rows, objective: Objective, start: np.ndarray, hessian: np.ndarray | None
 ) -> float:
     if fit.model.method.firth:
         found = minimise_firth(rows, objective, start, Settings(), fit.estimate.free)
@@ -137,11 +142,8 @@ def _refit(
         result = maximum_likelihood(rows, objective, start, Settings(), warm=True)
         return _settled(result.status, result.loss)
     else:
-        metric = (
-            None
-            if hessian is None
-            else Problem(rows, objective).built(start.astype(rows.dtype), hessian)
-        )
+        problem = Problem(rows, objective)
+        metric = None if hessian is None else problem.built(start.astype(rows.dtype), hessian)
         found = minimise(rows, objective, start, Settings(), warm=True, metric=metric)
     return _settled(found.status, found.value)
 
@@ -162,7 +164,7 @@ def profile_intervals(
     *,
     level: float = 0.95,
     names: Iterable[str] | None = None,
-    **keywords: Any,
+    **keywords: Unpack[Revisiting],
 ) -> Results[Bounds]:
     """Profile-likelihood intervals by coefficient name, given the training rows again.
 
@@ -197,19 +199,16 @@ def _bounds(fit: Revisit, j: int, least: float, quantile: float) -> Bounds:
     held = np.arange(len(theta)) == j
     objective = replace(task.objective(), free=~model.is_aliased & ~held & fit.objective.free)
 
-    def distance(value: float) -> float:
-        """How many standard errors' worth of likelihood a value of the objective gives up."""
-        return (2 * max(value - least, 0)) ** 0.5
+    def beyond(value: float) -> float:
+        """The standard errors' worth of likelihood that a value gives up, less those allowed."""
+        return (2 * max(value - least, 0)) ** 0.5 - quantile
 
     if np.isinf(limit):
         spread = 1.0 if j == 0 else task.deviations(task.rows)[j - 1]
 
         def excess(at: float) -> float:
             start = np.where(held, at * np.sign(limit) / spread, task.null_start())
-            return (
-                distance(maximum_likelihood(task.rows, objective, start, Settings()).loss)
-                - quantile
-            )
+            return beyond(maximum_likelihood(task.rows, objective, start, Settings()).loss)
 
         side = 1 if excess(0.0) > 0 else -1  # the likelihood only rises towards the limit
         bound = side * _crossing(lambda t: -side * excess(side * t), 1.0) * np.sign(limit) / spread
@@ -220,10 +219,7 @@ def _bounds(fit: Revisit, j: int, least: float, quantile: float) -> Bounds:
     def end(side: int) -> float:
         def excess(errors: float) -> float:
             start = theta + side * errors * along
-            return (
-                distance(_refit(fit, rows, objective, start, hessian) if errors else least)
-                - quantile
-            )
+            return beyond(_refit(fit, rows, objective, start, hessian) if errors else least)
 
         return float(theta[j] + side * along[j] * _crossing(excess, quantile))
 
@@ -232,9 +228,15 @@ def _bounds(fit: Revisit, j: int, least: float, quantile: float) -> Bounds:
 
 def _crossing(function: Callable[[float], float], guess: float) -> float:
     """Where a rising function that is negative at zero reaches zero."""
-    remembered, low = cache(function), 0.0
-    for _ in range(40):
-        if remembered(guess) >= 0:
-            return float(brentq(remembered, low, guess, xtol=1e-7))
-        low, guess = guess, guess * (1.1 if low == 0 else 2)
-    return np.inf
+    a, at_a, b, at_b = 0.0, function(0.0), guess, function(guess)
+    while at_b < 0:
+        if b > 2.0**39 * guess:
+            return np.inf
+        a, at_a, b = b, at_b, b * (1.1 if a == 0 else 2)
+        at_b = function(b)
+    # Regula falsi with the Pegasus rule. SciPy's root finders are slow to import.
+    while abs(at_b) > 1e-8 and abs(b - a) > 1e-7:
+        at_new = function(new := b - at_b * (b - a) / (at_b - at_a))
+        a, at_a = (b, at_b) if at_new * at_b < 0 else (a, at_a * at_b / (at_b + at_new))
+        b, at_b = new, at_new
+    return b

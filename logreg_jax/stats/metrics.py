@@ -4,46 +4,52 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logreg_jax.core.families import log_probabilities
+from logreg_jax.core.families import SATURATED, Family
 
 
 class Outcomes(NamedTuple):
     """Rows as logits (n,) or (n, k), class indices and weights."""
 
+    family: Family
     z: np.ndarray
     y: np.ndarray
     weights: np.ndarray
 
     @classmethod
-    def of(cls, z: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> "Outcomes":
+    def of(
+        cls, family: Family, z: np.ndarray, y: np.ndarray, weights: np.ndarray | None
+    ) -> "Outcomes":
         """Rows of shares are split by class, and rows of no weight are left out."""
         if y.dtype.kind == "f":
             shares = y.T if y.ndim == 2 else np.array([1 - y, y])
             z, y = np.concatenate([z] * len(shares)), np.repeat(np.arange(len(shares)), len(y))
             weights = (shares if weights is None else shares * weights).ravel()
         if weights is None:
-            return cls(z, y, np.ones(len(y)))
-        return cls(z[weights > 0], y[weights > 0], weights[weights > 0])
+            return cls(family, z, y, np.ones(len(y)))
+        return cls(family, z[weights > 0], y[weights > 0], weights[weights > 0])
+
+    @property
+    def probabilities(self) -> np.ndarray:
+        return self.family.probabilities(self.z)
 
     def mean(self, values: np.ndarray) -> float:
         return float((self.weights * values).sum() / self.weights.sum())
 
 
 def log_loss(rows: Outcomes) -> float:
-    if rows.z.ndim == 2:
-        return -rows.mean(log_probabilities(rows.z)[np.arange(len(rows.y)), rows.y])
-    against = np.where(rows.y, -rows.z, rows.z)
-    return rows.mean(np.maximum(against, 0) + np.log1p(np.exp(-abs(against))))
+    """A separated fit has infinite logits, whose loss is zero or infinite."""
+    loss = rows.family.terms(rows.z.clip(-SATURATED, SATURATED), rows.y).loss
+    return rows.mean(np.where(loss >= SATURATED / 2, np.inf, loss))
 
 
 def brier_score(rows: Outcomes) -> float:
-    errors = np.exp(log_probabilities(rows.z))
+    errors = np.exp(rows.family.log_probabilities(rows.z))
     errors[np.arange(len(errors)), rows.y] -= 1
     return rows.mean((errors**2).sum(axis=1)) / (2 if errors.shape[1] == 2 else 1)
 
 
 def error_rate(rows: Outcomes) -> float:
-    return rows.mean((rows.z >= 0 if rows.z.ndim == 1 else rows.z.argmax(axis=1)) != rows.y)
+    return rows.mean(rows.family.choose(rows.probabilities, 0.5) != rows.y)
 
 
 class Curve(NamedTuple):
@@ -99,9 +105,8 @@ class Calibration(NamedTuple):
         above = curve.true_positives + curve.false_positives
         weight, events = np.diff(above, prepend=0), np.diff(curve.true_positives, prepend=0)
         which = np.minimum((bins * (1 - (above - weight / 2) / above[-1])).astype(int), bins - 1)
-        totals = np.array(
-            [np.bincount(which, part) for part in (weight * curve.thresholds, events, weight)]
-        )
+        parts = weight * curve.thresholds, events, weight
+        totals = np.array([np.bincount(which, part) for part in parts])
         predicted, observed, weight = totals[:, totals[2] > 0]
         return cls(predicted / weight, observed / weight, weight)
 

@@ -1,19 +1,20 @@
 """Diagnostics of the predictors: collinearity, linearity and confounding."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import chdtrc
 
 from logreg_jax.core import sums
+from logreg_jax.data.formula.design import Design
 from logreg_jax.data.table import Factor
 from logreg_jax.fitting.aliasing import inverse_root
 from logreg_jax.fitting.task import Task
 from logreg_jax.fitting.unpenalised import maximum_likelihood
 from logreg_jax.rows import with_columns
 from logreg_jax.runtime.display import number, p_value
-from logreg_jax.runtime.matrices import dense_rows
 from logreg_jax.solvers.minimise import Settings
 from logreg_jax.stats.revisiting import Revisit
 from logreg_jax.status import Outcome
@@ -49,22 +50,16 @@ class Confounding(NamedTuple):
 
     def cells(self) -> list[str]:
         reversal = ("yes" if self.clear else "within noise") if self.reversed else ""
-        return [
-            number(self.alone),
-            number(self.adjusted),
-            reversal,
-            "yes" * self.clear,
-            self.because_of or "",
-        ]
+        clear, reason = "yes" if self.clear else "", self.because_of or ""
+        return [number(self.alone), number(self.adjusted), reversal, clear, reason]
 
 
 def inflation(fit: Revisit) -> dict[str, Inflation]:
     """Fox and Monette's GVIF, from the estimates' covariance, or a multinomial's columns'."""
-    estimate, k = fit.estimate, fit.task.family.outputs
-    free = estimate.free.reshape(-1, k).max(axis=1)
-    information = fit.hessian if k == 1 else fit.task.rows.sum(sums.gram)
-    root = estimate.root
-    if k > 1 or root is None:
+    layout = fit.model.family.layout
+    free, root = layout.grid(fit.estimate.free).max(axis=1), fit.estimate.root
+    information = fit.task.rows.sum(sums.gram) if layout.shape else fit.hessian
+    if layout.shape or root is None:
         root = inverse_root(information.astype(float), free)[0]
     covariance = root.T @ root
     if free[0]:  # what the columns tell once the intercept is accounted for
@@ -74,35 +69,26 @@ def inflation(fit: Revisit) -> dict[str, Inflation]:
         if own := [j + 1 for j in span if free[j + 1]]:
             block = np.ix_(own, own)
             log_gvif = np.linalg.slogdet(covariance[block] @ information[block])[1]
-            found[name] = Inflation(
-                float(np.exp(log_gvif)), len(own), float(np.exp(log_gvif / (2 * len(own))))
-            )
+            gvif, adjusted = np.exp([log_gvif, log_gvif / (2 * len(own))]).tolist()
+            found[name] = Inflation(gvif, len(own), adjusted)
     return found
 
 
-def numeric_predictors(fit: Revisit) -> Any:
+def _numeric_predictors(fit: Revisit) -> Iterator[tuple[str, np.ndarray]]:
     design, table = fit.model.recipe.design, fit.task.dataset.table
     if design is None or table is None:
-        X = fit.task.dataset.X
-        return (
-            (name, dense_rows(X, (slice(None), [j]))[:, 0])
-            for j, name in enumerate(fit.model.names)
-        )
-    columns = (
-        (name, table.columns[name]) for name, levels in design.variables.items() if levels is None
-    )
-    return ((name, column) for name, column in columns if not isinstance(column, Factor))
+        yield from ((name, fit.column(j)) for j, name in enumerate(fit.model.names))
+        return
+    for name, levels in design.variables.items():
+        if levels is None and not isinstance(column := table.columns[name], Factor):
+            yield name, column
 
 
 def linearity(fit: Revisit) -> dict[str, Bend]:
     """For each numeric predictor, the score test for adding a restricted cubic spline of it."""
-    estimate, family = fit.estimate, fit.task.family
-    rows, root = estimate.rows, estimate.root
-    theta = estimate.theta.astype(rows.dtype)
-    slopes = rows.map(sums.slopes, family, theta)
-    curvatures = rows.map(sums.curvatures, family, theta)
+    rows, root, (slopes, curvatures) = fit.estimate.rows, fit.estimate.root, fit.derivatives
     found = {}
-    for name, values in numeric_predictors(fit):
+    for name, values in _numeric_predictors(fit):
         basis = _spline_bends(values.astype(float), rows.vectors.weights)
         if basis is None or root is None:
             continue
@@ -139,50 +125,35 @@ def confounding(fit: Revisit) -> dict[str, Confounding]:
     βₖ times its regression on the column that stays.
     """
     estimate, design, hessian = fit.estimate, fit.model.recipe.design, fit.hessian.astype(float)
-    simple = dict.fromkeys(fit.terms, True)
-    if design is not None:  # a variable in several terms has no one effect to compare
-        uses = [name for part in design.parts for name in part.expression.columns]
-        lone = [
-            len(t) == 1 and all(uses.count(n) == 1 for n in t[0].expression.columns)
-            for t in design.terms
-        ]
-        simple = dict(zip(fit.terms, lone, strict=True))
-    found = {}
-    for name, span in fit.terms.items():
-        own = [j + 1 for j in span]
-        if (
-            not simple[name]
-            or not estimate.free[own].all()
-            or fit.model.limits[own].any()
-            or estimate.root is None
-        ):
+    found, root, terms = {}, estimate.root, fit.terms
+    for name in _main_effects(design) if design else terms:
+        own = [j + 1 for j in terms[name]]
+        if root is None or not estimate.free[own].all() or fit.model.limits[own].any():
             continue
-        alone = _alone(fit.task, list(span))
-        if alone is None:
+        if (alone := _alone(fit.task, terms[name])) is None:
             continue
-        kept = [0] * fit.task.intercept + own
-        bias = np.linalg.solve(hessian[np.ix_(kept, kept)], hessian[kept] * estimate.theta)[
-            -len(own) :
-        ]
-        for j, effect, se, shifts in zip(own, *alone, bias, strict=True):
+        kept = [0, *own] if fit.model.method.intercept else own
+        bias = np.linalg.solve(hessian[np.ix_(kept, kept)], hessian[kept] * estimate.theta)
+        for j, effect, se, shifts in zip(own, *alone, bias[-len(own) :], strict=True):
             adjusted = float(estimate.theta[j])
-            clear = (
-                min(abs(effect) / se, abs(adjusted) / np.linalg.norm(estimate.root[:, j])) > CLEAR_Z
-            )
-            pulls = {
-                other: np.sign(effect) * shifts[1:][columns].sum()
-                for other, columns in fit.terms.items()
-                if other != name
-            }
-            flipped = bool(effect * adjusted < 0 and pulls)
-            reason = max(pulls, key=pulls.__getitem__) if flipped else None
-            found[fit.model.names[j - 1]] = Confounding(
-                float(effect), adjusted, flipped, bool(clear), reason
-            )
+            clear = min(abs(effect) / se, abs(adjusted) / np.linalg.norm(root[:, j])) > CLEAR_Z
+            others = [other for other in terms if other != name] if effect * adjusted < 0 else []
+            pulls = {other: np.sign(effect) * shifts[1:][terms[other]].sum() for other in others}
+            reason = max(pulls, key=pulls.__getitem__, default=None)
+            entry = Confounding(float(effect), adjusted, reason is not None, bool(clear), reason)
+            found[fit.model.names[j - 1]] = entry
     return found
 
 
-def _alone(task: Task, columns: list[int]) -> tuple[np.ndarray, np.ndarray] | None:
+def _main_effects(design: Design) -> Iterator[str]:
+    """A variable in several terms has no one effect to compare."""
+    uses = [name for part in design.parts for name in part.expression.columns]
+    for name, term in zip(design.spans, design.terms, strict=True):
+        if len(term) == 1 and all(uses.count(used) == 1 for used in term[0].expression.columns):
+            yield name
+
+
+def _alone(task: Task, columns: range) -> tuple[np.ndarray, np.ndarray] | None:
     narrow = replace(task, rows=with_columns(task.rows, np.array(columns)))
     result = maximum_likelihood(narrow.rows, narrow.objective(), narrow.null_start(), Settings())
     if result.status != Outcome.CONVERGED or result.root is None or result.aliased.any():

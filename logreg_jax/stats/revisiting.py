@@ -4,12 +4,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypedDict, get_args
 
 import numpy as np
 
 from logreg_jax.core import sums
-from logreg_jax.errors import InputError
+from logreg_jax.core.families import Binary
+from logreg_jax.data.dataset import Dataset, read_dataset
+from logreg_jax.data.spec import DataSpec, Vector
+from logreg_jax.data.table import ReadOptions
+from logreg_jax.errors import InputError, unknown
 from logreg_jax.fitting.assembly import trial_terms
 from logreg_jax.fitting.estimates import Estimate
 from logreg_jax.fitting.firth import firth
@@ -19,16 +23,31 @@ from logreg_jax.fitting.task import Task
 from logreg_jax.fitting.unpenalised import maximum_likelihood
 from logreg_jax.model.fitted import Model
 from logreg_jax.runtime import processes
+from logreg_jax.runtime.machine import Engine
+from logreg_jax.runtime.matrices import dense_rows
 from logreg_jax.solvers.minimise import Settings
 from logreg_jax.solvers.objective import Objective
 from logreg_jax.solvers.planning import MOST_MATRIX_PARAMETERS
-from logreg_jax.stats.rereading import reread
 from logreg_jax.status import Outcome
+
+
+class Revisiting(TypedDict, total=False):
+    """The keywords of all that takes a model and rows. They mean what they do in `fit`.
+
+    Vectors that were columns are found again by name; those that were arrays must be passed.
+    """
+
+    weights: Vector | None
+    offset: Vector | None
+    trials: Vector | None
+    cluster: Vector | None
+    options: ReadOptions | None
+    engine: Engine
 
 
 @dataclass(frozen=True)
 class Revisit:
-    """The model's training rows, with the unpenalised objective on them."""
+    """A model and rows, with the unpenalised objective on them."""
 
     model: Model
     task: Task
@@ -55,47 +74,89 @@ class Revisit:
 
     @cached_property
     def hessian(self) -> np.ndarray:
-        rows = self.estimate.rows
-        return rows.sum(sums.hessian, self.task.family, self.estimate.theta)
+        return self.estimate.rows.sum(sums.hessian, self.model.family, self.estimate.theta)
+
+    @cached_property
+    def derivatives(self) -> list[np.ndarray]:
+        """The slope and the curvature of each row's weighted loss."""
+        rows, theta = self.estimate.rows, self.estimate.theta
+        return [rows.map(each, self.model.family, theta) for each in (sums.slopes, sums.curvatures)]
 
     @property
     def terms(self) -> dict[str, range]:
-        design = self.model.recipe.design
-        return (
-            design.spans if design else {n: range(j, j + 1) for j, n in enumerate(self.model.names)}
-        )
+        if (design := self.model.recipe.design) is not None:
+            return design.spans
+        return {name: range(j, j + 1) for j, name in enumerate(self.model.names)}
 
-    def entries(self, columns: Any) -> np.ndarray:
-        """A mask (P,) of the parameters that belong to some columns."""
-        chosen = np.zeros(self.task.rows.d + 1, bool)
-        chosen[1:][list(columns)] = True
-        return np.repeat(chosen, self.task.family.outputs)
+    def column(self, j: int) -> np.ndarray:
+        rows = self.task.rows
+        parts = rows.over_chunks(lambda _, values: dense_rows(values, slice(None)), [j])
+        return np.concatenate(list(parts))[:, 0] + rows.centre[j]
 
     def holding(self, held: np.ndarray, free: np.ndarray) -> Objective:
         return replace(self.objective, free=free & ~held)
 
 
+def dataset_for(
+    model: Model,
+    data: Any,
+    y: Any,
+    keywords: Revisiting,
+    training: bool = False,
+    ids: Vector | None = None,
+) -> Dataset:
+    """Labelled rows, read as the model read its own. Unless they are the `training` rows, class
+    weights and clusters do not apply, and weights are optional."""
+    for name in keywords.keys() - Revisiting.__annotations__.keys():
+        raise unknown("keyword", name, Revisiting.__annotations__)
+    given: dict[str, Any] = {name: value for name, value in keywords.items() if value is not None}
+    if (engine := given.pop("engine", "auto")) not in get_args(Engine):
+        raise unknown("engine", engine, get_args(Engine))
+    optional = () if training or "weights" in given else ("weights",)
+    for role, column in model.recipe.roles.items():
+        if role in ("weights", "offset", "trials") or (role == "cluster" and training):
+            given.setdefault(role, column)
+            if given[role] is None and role not in ("cluster", *optional):
+                raise InputError(
+                    f"The model was fitted with an array of {role}, so pass {role} again."
+                )
+    factors = model.method.class_weight if training else None
+    spec = DataSpec(
+        **given,
+        ids=ids,
+        multinomial=model.family.name == "multinomial",
+        class_weight=dict(zip(model.classes, factors, strict=True)) if factors else None,
+        weight_type=model.method.weight_type if training else "sampling",
+    )
+    recipe, classes, d = model.recipe, model.classes, len(model.names)
+    dataset = read_dataset(data, y, spec, recipe=recipe, classes=classes, optional=optional)
+    if dataset.X.shape[1] != d:
+        raise InputError(f"X has {dataset.X.shape[1]} columns, but the model has {d}.")
+    return dataset
+
+
 @contextmanager
-def revisit(model: Model, data: Any, y: Any, keywords: dict[str, Any]) -> Iterator[Revisit]:
-    if len(model.theta) > MOST_MATRIX_PARAMETERS:
-        raise InputError(
-            f"This needs a Hessian, which is limited to {MOST_MATRIX_PARAMETERS:,} parameters."
-        )
-    with (
-        processes.together(),
-        Task.open(
-            reread(model, data, y, keywords, as_fitted=True),
-            None,
-            Spec(intercept=model.method.intercept),
-            centre=model.centre,
-        ) as task,
-    ):
-        if not _are_training_rows(model, task):
-            raise InputError(
-                f"This needs the {model.n_used:,} rows that the model was fitted to. These "
-                f"{task.rows.n_total:,} differ in number, values, weights or outcomes."
-            )
-        yield Revisit(model, task)
+def revisit(
+    model: Model,
+    data: Any,
+    y: Any,
+    keywords: Revisiting,
+    training: bool = True,
+    ids: Vector | None = None,
+) -> Iterator[Revisit]:
+    """`dataset_for`, opened for sums. If `training`, other rows are refused."""
+    if training and len(model.theta) > (most := MOST_MATRIX_PARAMETERS):
+        raise InputError(f"This needs a Hessian, which is limited to {most:,} parameters.")
+    with processes.together():
+        dataset = dataset_for(model, data, y, keywords, training, ids)
+        spec = Spec(intercept=model.method.intercept, engine=keywords.get("engine", "auto"))
+        with Task.open(dataset, None, spec, centre=model.centre) as task:
+            if training and not _are_training_rows(model, task):
+                raise InputError(
+                    f"This needs the {model.n_used:,} rows that the model was fitted to. These "
+                    f"{task.rows.n_total:,} differ in number, values, weights or outcomes."
+                )
+            yield Revisit(model, task)
 
 
 def _are_training_rows(model: Model, task: Task) -> bool:
@@ -129,6 +190,7 @@ def require_likelihood(model: Model, purpose: str) -> None:
         )
 
 
-def require_binary(model: Model, purpose: str) -> None:
-    if model.positive is None:
+def require_binary(model: Model, purpose: str) -> Binary:
+    if not isinstance(model.family, Binary):
         raise InputError(f"{purpose} are for binary models.")
+    return model.family
