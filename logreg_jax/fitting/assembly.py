@@ -1,6 +1,7 @@
 """From an estimate to a `Model`: covariance, limits, goodness of fit and notes."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -69,7 +70,7 @@ def _method(task: Task, objective: Objective, result: Estimate, clusters: int | 
     if not objective.penalty.entries.any():
         asked |= {"l2": 0.0, "l1": 0.0}
     reason = _why_no_errors(task, objective, result, clusters)
-    found = {
+    found: dict[str, Any] = {
         "class_weight": dataset.class_weight,
         "covariance": None if reason else _kind_of_errors(task),
         "no_errors_because": reason,

@@ -174,10 +174,11 @@ def _validation_loss(task: Task, given: Any) -> Iterator[Callable[[np.ndarray], 
     data, y, *weights = given if isinstance(given, tuple) else (given, None)
     if None in (trained.recipe.roles.get(role, "") for role in ("offset", "trials")):
         raise InputError("With validation data, offset and trials must be columns of the tables.")
-    roles: dict[str, Any] = trained.recipe.roles | dict(zip(["weights"], weights, strict=False))
+    keywords: dict[str, Any] = trained.recipe.roles | dict(zip(["weights"], weights, strict=False))
+    keywords |= {"cluster": None, "precision": task.rows.dtype.name}
     factors = trained.class_weight and dict(zip(trained.classes, trained.class_weight, strict=True))
     spec = Spec(
-        **roles | {"cluster": None, "precision": task.rows.dtype.name},
+        **keywords,
         options=task.spec.options,
         intercept=task.intercept,
         multinomial=task.spec.multinomial,

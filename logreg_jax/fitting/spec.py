@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from numbers import Integral
-from typing import Any, Self, TypedDict
+from typing import Any, Self, SupportsIndex, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -139,6 +138,6 @@ def non_negative(name: str, value: Any) -> float:
 
 
 def whole_number(name: str, value: Any, least: int) -> int:
-    if not isinstance(value, Integral) or not least <= int(value) < 2**31:
+    if not isinstance(value, SupportsIndex) or not least <= int(value) < 2**31:
         raise InputError(f"{name} must be a whole number from {least} to 2³¹, not {value!r}.")
     return int(value)
