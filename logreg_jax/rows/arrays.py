@@ -103,8 +103,8 @@ class ArrayRows(Rows):
             return self._blocks[span]
         y, weights, offset, copies = tree_map(lambda vector: vector[slice(*span)], self.vectors)
         weights = self._ones[: len(y)] if weights is None else weights
-        reals = tree_map(lambda v: v.astype(self.dtype, copy=False), (y, weights, offset))
-        block = Block.of(self._operator(*span), PerRow(*reals, copies))
+        reals = tree_map(lambda v: v.astype(self.dtype, copy=False), PerRow(y, weights, offset))
+        block = Block.of(self._operator(*span), reals._replace(copies=copies))
         if self._copied and copies is None:
             self._blocks[span] = block
         return block

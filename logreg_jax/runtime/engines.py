@@ -74,9 +74,9 @@ def select(condition: AnyArray, new: T, old: T) -> T:
     if not condition.any():
         return old
     if isinstance(new, tuple) and isinstance(old, tuple):
-        return type(new)(*(select(condition, *pair) for pair in zip(new, old, strict=True)))  # type: ignore[return-value]
+        return type(new)(*(select(condition, *pair) for pair in zip(new, old, strict=True)))
     spare = max(np.ndim(new), np.ndim(old), 1) - 1  # type: ignore[arg-type]
-    return np.where(condition.reshape(-1, *[1] * spare), new, old)  # type: ignore[call-overload,return-value]
+    return np.where(condition.reshape(-1, *[1] * spare), new, old)  # type: ignore[call-overload]
 
 
 def tree_map(function: Callable[..., Any], tree: Any) -> Any:

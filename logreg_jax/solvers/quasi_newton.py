@@ -124,12 +124,12 @@ class QuasiNewton:
     def _aim(self, objective: Objective, state: State) -> State:
         """Choose the direction from `point`, and measure how far the optimum is."""
         xp, gradient, metric = namespace(state.value), _steepest(objective, state), state.metric
-        movable, pairs = objective.free, state.inner[-2:]
+        movable, (moves, changes) = objective.free, state.inner[-2:]
         if not objective.penalty.is_smooth:
             movable = movable & (
                 (state.point != 0) | (gradient != 0) | (objective.penalty.lasso == 0)
             )
-            pairs = [part * movable[None] for part in pairs]
+            moves, changes = moves * movable[None], changes * movable[None]
 
         def newton(vector: AnyArray) -> AnyArray:
             if isinstance(metric, Matrix):
@@ -143,7 +143,7 @@ class QuasiNewton:
         step = newton(gradient)
         decrement = dot(gradient, step)
         if self.memory:
-            step = _secant_step(gradient, *pairs, newton if self.preconditioned else scaled)
+            step = _secant_step(gradient, moves, changes, newton if self.preconditioned else scaled)
             decrement = xp.maximum(decrement, dot(gradient, step))
         # The loss cannot fall by more than its value, however flat a saturated start looks.
         length = xp.minimum(1, 4 * (abs(state.value) + 1) / decrement)

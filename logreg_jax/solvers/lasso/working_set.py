@@ -107,7 +107,7 @@ class WorkingHessian:
         def derivatives(part: slice, values: Any) -> tuple[np.ndarray, np.ndarray]:
             A, w = _with_ones(values, position == 0), 1 if weights is None else weights[part, None]
             z = (A @ by_class).reshape(-1, *family.layout.shape)
-            terms = family.terms(z if offset is None else z + offset[part], y[part])
+            terms: Any = family.terms(z if offset is None else z + offset[part], y[part])
             own, shared = family.curvature_parts(terms)
             by_entry = label if outputs > 1 else [0]
             hessian = _gram(A, np.sqrt(w * own)[:, by_entry], dtype)
