@@ -22,6 +22,7 @@ TABLE = pd.DataFrame(
 )
 CLEAN = TABLE.to_csv(index=False)
 LINES = CLEAN.splitlines()
+FORMULA = "y ~ Größe cm + group"
 
 
 def fit(path, content, formula="y", **options):
@@ -61,11 +62,8 @@ VARIANTS = {
 def test_the_clean_files_result(variant, tmp_path):
     model = fit(tmp_path / "data.csv", VARIANTS[variant])
     close(model.coef, lr.fit(TABLE, "y").coef, 1e-12)
-    assert (model.n_used, model.n_dropped, model.positive) == (
-        120,
-        variant.startswith("missing"),
-        "yes",
-    )
+    dropped = variant.startswith("missing")
+    assert (model.n_used, model.n_dropped, model.positive) == (120, dropped, "yes")
 
 
 def test_other_containers(tmp_path):
@@ -86,11 +84,7 @@ THOUSANDS = TABLE.assign(**{"Größe cm": [f"{value * 1000:,.0f}" for value in T
         (CLEAN.encode("utf-16"), "--encoding", {"encoding": "utf-16"}),
         (CLEAN + "600,Total,\n", "line 122: the row with 'Total'", {"skip_footer": 1}),
         (CLEAN + "Source: a survey\n", "line 122: 1 fields instead of 3", {"skip_footer": 1}),
-        (
-            with_line(7, "oops,north,no"),
-            "row 6 (line 7): 'oops' is not a number",
-            {"missing": ("oops",)},
-        ),
+        (with_line(7, "oops,north,no"), "row 6 (line 7): 'oops' is not a n", {"missing": "oops"}),
         (THOUSANDS.to_csv(index=False), "--thousands", {"thousands": ","}),
         (THOUSANDS.to_csv(index=False, sep=";").replace(",", "."), "--thou", {"thousands": "."}),
     ],
@@ -142,22 +136,16 @@ def test_a_level_that_looks_like_missing_is_kept_and_noted(word, tmp_path):
     assert fit(tmp_path / "data.csv", CLEAN.replace("west", word), missing=(word,)).n_dropped == 40
 
 
-@pytest.mark.parametrize("kind", ["level", "outcome", "number"])
-def test_a_first_batch_of_none_alone_does_not_settle_a_column(kind, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("name", "value"), [("group", "west"), ("y", "no"), ("Größe cm", 5)])
+def test_a_first_batch_of_none_alone_does_not_settle_a_column(name, value, tmp_path, monkeypatch):
     table = pd.concat([TABLE] * 30)
-    name, value = {"level": ("group", "west"), "outcome": ("y", "no"), "number": ("Größe cm", 5)}[
-        kind
-    ]
-    table[name] = (
-        table[name]
-        .astype(object)
-        .mask(table[name] < 5 if value == 5 else table[name] == value, "None")
-    )
+    chosen = table[name] < 5 if value == 5 else table[name] == value
+    table[name] = table[name].astype(object).mask(chosen, "None")
     content = table.sort_values(name, key=lambda cells: cells != "None").to_csv(index=False)
     whole = fit(tmp_path / "data.csv", content)
     monkeypatch.setattr(csv_file, "BLOCK_BYTES", 1)
     batched = fit(tmp_path / "data.csv", content)
-    assert batched.n_dropped == whole.n_dropped == (kind == "number") * content.count("None")
+    assert batched.n_dropped == whole.n_dropped == (value == 5) * content.count("None")
     close(batched.coef, whole.coef)
 
 
@@ -248,7 +236,7 @@ def test_pandas_pitfalls():
     close(model.predict_proba(TABLE.iloc[3]), lr.fit(TABLE, "y").predict_proba(TABLE)[3:4])
 
 
-def read(path, content, formula="y ~ Größe cm + group"):
+def read(path, content, formula=FORMULA):
     path.write_text(content, encoding="utf-8")
     return read_dataset(path, formula)
 
@@ -299,10 +287,7 @@ def test_a_cell_may_be_longer_than_a_block(row, cell, tmp_path, monkeypatch):
     monkeypatch.setattr(csv_file, "BLOCK_BYTES", 1)
     table = pd.concat([TABLE] * 20, ignore_index=True).assign(note="")
     table.loc[row, "note"] = cell
-    close(
-        read(tmp_path / "data.csv", table.to_csv(index=False)).X,
-        read_dataset(table, "y ~ . - note").X,
-    )
+    close(read(tmp_path / "data.csv", table.to_csv(index=False)).X, read_dataset(table, FORMULA).X)
 
 
 def test_a_row_past_the_limit_is_named(tmp_path, monkeypatch):

@@ -106,24 +106,11 @@ def test_refusals(terms, message):
         design(f"y ~ {terms}")
 
 
+PIECES = [*"xwfy~+-*:/^().,`'\"01 =<[\\\0é", "I(", "C(", "log(", "scale(", "**", "=='a'", "1e999"]
+
+
 @settings(max_examples=1500)
-@given(
-    st.lists(
-        st.sampled_from(
-            [
-                *"xwfy~+-*:/^().,`'\"01 =<[\\\0é",
-                "I(",
-                "C(",
-                "log(",
-                "scale(",
-                "**",
-                "=='a'",
-                "1e999",
-            ]
-        ),
-        max_size=12,
-    )
-)
+@given(st.lists(st.sampled_from(PIECES), max_size=12))
 def test_any_text_gives_a_finite_design_or_a_clear_error(pieces):
     with contextlib.suppress(lr.InputError):
         X = read_dataset(TABLE, "y ~ " + "".join(pieces)).X

@@ -45,32 +45,38 @@ def test_partitions_are_all_read_and_become_columns(pattern, tmp_path):
 
 
 def test_subfolders_of_text_files_with_a_null_partition(tmp_path):
-    for name, rows in {
-        "2019": TABLE[:10],
-        "2020": TABLE[10:20],
-        "__HIVE_DEFAULT_PARTITION__": TABLE[20:],
-    }.items():
+    years = {"2019": TABLE[:10], "2020": TABLE[10:20], "__HIVE_DEFAULT_PARTITION__": TABLE[20:]}
+    for name, rows in years.items():
         (folder := tmp_path / "deep" / f"year={name}").mkdir(parents=True)
         rows.drop(columns="year").to_csv(folder / "part.csv", index=False)
     same(tmp_path, TABLE[:20], "y ~ year + x")
 
 
-def test_reading_partitions_does_not_import_pandas(tmp_path):
-    TABLE.to_parquet(tmp_path, partition_cols=["site", "year"])
+def test_reading_spares_the_slow_imports(tmp_path):
+    TABLE.to_parquet(parts := tmp_path / "parts", partition_cols=["site", "year"])
+    TABLE.assign(x=TABLE.x.mask(TABLE.x > 1)).to_csv(text := tmp_path / "t.csv", na_rep="NA")
     python(
         "import sys; from logreg_jax.data.dataset import read_dataset\n"
-        f"read_dataset({str(tmp_path)!r}, 'y'); assert 'pandas' not in sys.modules"
+        "read_dataset({'x': [1, 2.5], 'y': [0, 1]}, 'y'); assert 'pyarrow' not in sys.modules\n"
+        f"read_dataset({str(text)!r}, 'y'); read_dataset({TABLE.to_dict('list')}, 'y')\n"
+        "assert not {'pyarrow.compute', 'numpy.ma', 'scipy'} & set(sys.modules)\n"
+        f"read_dataset({str(parts)!r}, 'y'); assert 'pandas' not in sys.modules"
     )
+
+
+def test_truth_values_are_alike_in_every_container(tmp_path):
+    table = TABLE.assign(high=TABLE.x > 0, y=TABLE.y > 0)
+    for data in [*containers(table, tmp_path), table.to_dict("list")]:
+        dataset = read_dataset(data, "y ~ high + I(high * x)")
+        assert (dataset.names[0], dataset.classes) == ("high[T.true]", (False, True))
+        close(np.c_[dataset.X, dataset.y], np.c_[table.high, table.x.clip(0), table.y])
 
 
 def test_float32_keeps_its_precision_in_every_container(tmp_path):
     table = TABLE.assign(dose=np.float32([-99.9] * 30 + [0.1, 0.2, 0.3] * 10))
-    formula, options = (
-        "y ~ x + x:dose + I(dose > 0.1) + I(0.2 == dose)",
-        lr.ReadOptions(missing="-99.9"),
-    )
+    spec = DataSpec(options=lr.ReadOptions(missing="-99.9"))
     for data in containers(table, tmp_path):
-        dataset = read_dataset(data, formula, DataSpec(options=options))
+        dataset = read_dataset(data, "y ~ x + x:dose + I(dose > 0.1) + I(0.2 == dose)", spec)
         assert dataset.table.columns["dose"].dtype == np.float32
         assert dataset.X[:, 1:3].tolist() == [[0, 0], [1, 1], [1, 0]] * 10
         assert dataset.design.roundings(dataset.table).tolist() == [2.0**-52, *[2.0**-23] * 3]
@@ -121,11 +127,8 @@ def test_categories_stay_categories(tmp_path):
         {"year": "category", "site": pd.CategoricalDtype(["north", "a b", "east/west"])}
     )
     table.to_parquet(tmp_path / "t.parquet")
-    assert list(design("y ~ year + site", table)) == [
-        "year[T.2020]",
-        "site[T.a b]",
-        "site[T.east/west]",
-    ]
+    names = ["year[T.2020]", "site[T.a b]", "site[T.east/west]"]
+    assert list(design("y ~ year + site", table)) == names
     for data in (tmp_path / "t.parquet", pa.table(table)):
         same(data, table)
     same(pa.table(table).replace_schema_metadata(), table, "y ~ year")

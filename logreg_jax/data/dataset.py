@@ -13,7 +13,7 @@ from logreg_jax.data.inputs import Inputs, Recipe, gather
 from logreg_jax.data.labels import choose_classes, class_index, encode, label_factor
 from logreg_jax.data.levels import level_counts
 from logreg_jax.data.spec import DataSpec
-from logreg_jax.data.table import Factor, Label
+from logreg_jax.data.table import Factor, Labels
 from logreg_jax.data.weights import kind_of_weights
 from logreg_jax.errors import InputError, listing
 from logreg_jax.runtime import processes
@@ -24,7 +24,7 @@ NEARLY_WHOLE = 1e-3
 
 @dataclass(frozen=True)
 class Dataset(Inputs):
-    classes: tuple[Label, ...]
+    classes: Labels
     multinomial: bool
     # Class indices; or as floats, the event's share (n,) or a multinomial's shares (n, k).
     y: np.ndarray
@@ -92,7 +92,7 @@ def read_dataset(
     spec: DataSpec = DataSpec(),  # noqa: B008 (it is frozen)
     *,
     recipe: Recipe | None = None,
-    classes: tuple[Label, ...] | None = None,
+    classes: Labels = (),
     optional: tuple[str, ...] = (),
 ) -> Dataset:
     """The rows of arrays, batches or a table.
@@ -100,14 +100,14 @@ def read_dataset(
     A fitted model's `recipe` and `classes` are applied instead of being learned. The rows then need
     not hold every class, nor the columns of the `optional` roles.
     """
-    inputs = gather(data, y, spec, recipe, classes or (), optional)
+    inputs = gather(data, y, spec, recipe, classes, optional)
     positive, multinomial, weight_type = spec.positive, spec.multinomial, spec.weight_type
     if processes.total(inputs.X.shape[0]) == 0:
         raise InputError("The data has no rows.")
     if len(set(widths := processes.gather(inputs.X.shape[1]))) > 1:
         raise InputError(f"The processes have different numbers of columns: {listing(widths)}.")
     response = inputs.recipe.response
-    name, fitting = "y" if response is None else response.text, classes is None
+    name, fitting = "y" if response is None else response.text, not classes
     given, trials, offset = (
         inputs.numbers(role, least) if role in inputs.given else None
         for role, least in (("weights", 0), ("trials", 0), ("offset", -np.inf))
@@ -121,7 +121,7 @@ def read_dataset(
         classes, successes = (0, 1), _successes(inputs, trials)
         y = successes / np.maximum(trials, 1)
     else:
-        classes, y = _outcome(inputs, name, positive, multinomial, classes)
+        classes, y = _outcome(inputs, name, spec, classes)
         if given is not None and y.dtype.kind == "f" and weight_type in (None, "frequency"):
             successes = _whole_counts(y, given)
         if given is not None and successes is not None:  # the weights are the groups' sizes
@@ -147,7 +147,7 @@ def read_dataset(
         )
     factors = _class_weights(spec.class_weight, classes, totals)
     if factors is not None:
-        y, weights = weight_classes(y, weights, factors)
+        y, weights = _weighted_by_class(y, weights, factors)
     whole = y.dtype.kind == "u" or trials is not None
     return Dataset(
         **vars(inputs),
@@ -166,39 +166,31 @@ def read_dataset(
 
 
 def _outcome(
-    inputs: Inputs,
-    name: str,
-    positive: Label | None,
-    multinomial: bool,
-    classes: tuple[Label, ...] | None,
-) -> tuple[tuple[Label, ...], np.ndarray]:
+    inputs: Inputs, name: str, spec: DataSpec, classes: Labels
+) -> tuple[Labels, np.ndarray]:
     values = inputs.given["y"]
     if not isinstance(values, Factor) and values.ndim == 2:
-        return _class_shares(inputs, positive, multinomial, classes)
-    if not multinomial and positive is None and classes in (None, (0, 1)) and _are_shares(values):
+        return _class_shares(inputs, spec, classes)
+    unlabelled = not spec.multinomial and spec.positive is None and classes in ((), (0, 1))
+    if unlabelled and _are_shares(values):
         return classes or (0, 1), inputs.numbers("y")
     factor = label_factor(values, name)
-    classes = classes or choose_classes(factor, name, positive, multinomial)
+    classes = classes or choose_classes(factor, name, spec.positive, spec.multinomial)
     return classes, encode(factor, classes, name)
 
 
 def _are_shares(values: Factor | np.ndarray) -> bool:
     """Whether they are numbers from 0 to 1 that are not all whole."""
-    is_real = isinstance(values, np.ndarray) and values.dtype.kind == "f"
-    if not is_real and processes.count() == 1:
-        return False
-    real = np.asarray(values if is_real else [])
+    real = values if isinstance(values, np.ndarray) and values.dtype.kind == "f" else np.zeros(0)
     if not processes.total(np.count_nonzero((real > 0) & (real < 1))):
         return False
     return not processes.total(np.count_nonzero((real < 0) | (real > 1)))
 
 
-def _class_shares(
-    inputs: Inputs, positive: Label | None, multinomial: bool, classes: tuple[Label, ...] | None
-) -> tuple[tuple[Label, ...], np.ndarray]:
+def _class_shares(inputs: Inputs, spec: DataSpec, classes: Labels) -> tuple[Labels, np.ndarray]:
     shape = inputs.given["y"].shape
     classes = classes or tuple(range(shape[1]))
-    if not multinomial or positive is not None or not 2 <= shape[1] == len(classes):
+    if not spec.multinomial or spec.positive is not None or not 2 <= shape[1] == len(classes):
         raise InputError(
             f"y must have one value per row, but its shape is {shape}. Only a multinomial, with no "
             "positive, takes a column of probabilities for each class."
@@ -225,7 +217,7 @@ def _is_fractional(counts: np.ndarray) -> np.ndarray:
     return ~np.isclose(counts, np.rint(counts), np.finfo(np.float32).eps, NEARLY_WHOLE)
 
 
-def weight_classes(
+def _weighted_by_class(
     y: np.ndarray, weights: np.ndarray | None, factors: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     base = 1.0 if weights is None else weights
@@ -250,9 +242,7 @@ def _successes(inputs: Inputs, trials: np.ndarray) -> np.ndarray:
     return np.rint(successes)
 
 
-def _class_weights(
-    wanted: Any, classes: tuple[Label, ...], totals: np.ndarray
-) -> np.ndarray | None:
+def _class_weights(wanted: Any, classes: Labels, totals: np.ndarray) -> np.ndarray | None:
     if wanted is None:
         return None
     if isinstance(wanted, str) and wanted == "balanced":

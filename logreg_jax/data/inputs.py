@@ -11,7 +11,7 @@ from logreg_jax.data.files.frames import as_cells
 from logreg_jax.data.files.reading import read
 from logreg_jax.data.files.sources import Source, is_path, is_table
 from logreg_jax.data.formula.design import Design
-from logreg_jax.data.formula.expressions import Expression, factor_as_numbers, numbers_of
+from logreg_jax.data.formula.expressions import Expression, as_numbers
 from logreg_jax.data.formula.parsing import Formula, every_column, parse_formula
 from logreg_jax.data.labels import tidy_outcome
 from logreg_jax.data.levels import is_code, level_counts, note_doubtful, unseen_as_missing
@@ -19,7 +19,7 @@ from logreg_jax.data.spec import NUMERIC_ROLES, DataSpec
 from logreg_jax.data.table import (
     Column,
     Factor,
-    Label,
+    Labels,
     ReadOptions,
     Table,
     as_factor,
@@ -31,6 +31,8 @@ from logreg_jax.runtime import processes
 from logreg_jax.runtime.matrices import as_matrix, is_masked, is_sparse
 from logreg_jax.runtime.spool import MEMORY_BYTES, Spool
 from logreg_jax.runtime.threads import read_ahead
+
+Roles = tuple[str, ...]
 
 CATEGORICAL_TYPES = ("category", "Enum", "dictionary")  # of pandas, polars and Arrow
 
@@ -74,10 +76,8 @@ class Inputs:
         return int(position if self.table is None else self.table.row_numbers[position])
 
     def numbers(self, role: str, least: float = -np.inf) -> np.ndarray:
-        values = self.given[role]
         try:
-            values = factor_as_numbers(values, role) if isinstance(values, Factor) else values
-            values = np.asarray(values, np.float64)
+            values = np.asarray(as_numbers(self.given[role], role), np.float64)
         except (TypeError, ValueError) as error:
             raise InputError(f"{role} must be numbers: {error}") from error
         good = np.isfinite(values) & (values >= least)
@@ -90,12 +90,7 @@ class Inputs:
 
 
 def gather(
-    data: Any,
-    y: Any,
-    spec: DataSpec,
-    fitted: Recipe | None,
-    classes: tuple[Label, ...],
-    optional: tuple[str, ...],
+    data: Any, y: Any, spec: DataSpec, fitted: Recipe | None, classes: Labels, optional: Roles
 ) -> Inputs:
     if isinstance(data, Inputs):  # already read, for several fits
         return Inputs(*(getattr(data, part.name) for part in fields(Inputs)))
@@ -158,8 +153,7 @@ def _vector(values: Any, name: str, n: int) -> Column:
     array = _array(values, name, n)
     if name != "y" or isinstance(values, np.ndarray):
         return array
-    kind = str(getattr(values, "dtype", getattr(values, "type", "")))
-    if not kind.startswith(CATEGORICAL_TYPES):
+    if not str(getattr(values, "dtype", getattr(values, "type", ""))).startswith(CATEGORICAL_TYPES):
         return array
     factor = as_factor(parse(as_cells(values), ReadOptions(), False, True))
     if (missing := is_missing(factor)).any():
@@ -200,9 +194,8 @@ def _from_batches(batches: Any) -> tuple[Any, np.ndarray, dict[str, Any]]:
     sparse_parts: list[Any] = []
     spool, vector_parts, layout = Spool(MEMORY_BYTES), [], None
     for number, (X, vectors) in enumerate(read_ahead(map(copied, batches))):
-        this = (
-            f"{X.shape[1]} {'sparse' if is_sparse(X) else X.dtype} columns, {len(vectors)} vectors"
-        )
+        kind = "sparse" if is_sparse(X) else X.dtype
+        this = f"{X.shape[1]} {kind} columns, {len(vectors)} vectors"
         if (layout := layout or this) != this:
             raise InputError(f"Batch {number} has {this}, but the first has {layout}.")
         (sparse_parts if is_sparse(X) else spool).append(X)
@@ -223,7 +216,7 @@ def _from_table(
     roles: dict[str, Any],
     spec: DataSpec,
     fitted: Recipe | None,
-    classes: tuple[Label, ...],
+    classes: Labels,
 ) -> Inputs:
     named = {role: name for role, name in roles.items() if isinstance(name, str)}
     design = fitted.design if fitted else None
@@ -234,21 +227,21 @@ def _from_table(
         arrays["y"] = y
     elif "trials" not in roles:
         _tidy_response(table, formula.response, spec.multinomial, classes)
-    vectors: dict[str, Any] = {
-        role: _vector(value, role, table.n) for role, value in arrays.items()
-    }
+    vectors = {role: _vector(value, role, table.n) for role, value in arrays.items()}
     for role, name in named.items():
         if role not in NUMERIC_ROLES:
             table.columns[name] = _tidy_ids(table.columns[name], name, table.notes)
     # A missing id is no reason to drop its row.
-    needed = {n: c for n, c in table.columns.items() if not _only_labels_rows(n, named, formula)}
-    complete = replace(table, columns=needed).complete()
+    needed = {name for role, name in named.items() if role != "ids"} | set(formula.columns)
+    complete = replace(table, columns={name: table.columns[name] for name in needed}).complete()
     if not processes.total(np.count_nonzero(complete)):
         raise _no_complete_rows(table)
     if not complete.all():
         table = table[np.flatnonzero(complete)]
         vectors = {role: vector[complete] for role, vector in vectors.items()}
-    vectors |= {role: _in_role(table, name, role) for role, name in named.items()}
+    for role, name in named.items():
+        column = table.columns[name]
+        vectors[role] = as_numbers(column, name) if role in NUMERIC_ROLES else as_factor(column)
     if formula.response is not None:
         vectors["y"] = formula.response.evaluate(table, [], learn=True)
     intercept = spec.intercept and formula.intercept
@@ -265,9 +258,7 @@ def _from_table(
     return Inputs(X, vectors, recipe, intercept, table, complete)
 
 
-def _tidy_response(
-    table: Table, response: Expression, multinomial: bool, classes: tuple[Label, ...]
-) -> None:
+def _tidy_response(table: Table, response: Expression, multinomial: bool, classes: Labels) -> None:
     if any(folded(word) in DOUBTFUL for word in response.words):
         return
     for name in response.text_columns if response.computed else response.columns:
@@ -291,25 +282,14 @@ def _tidy_ids(column: Column, name: str, notes: list[str]) -> Column:
     return column
 
 
-def _in_role(table: Table, name: str, role: str) -> Column:
-    return numbers_of(table, name) if role in NUMERIC_ROLES else as_factor(table.columns[name])
-
-
-def _only_labels_rows(name: str, named: dict[str, str], formula: Formula) -> bool:
-    if [role for role in named if named[role] == name] != ["ids"]:
-        return False
-    return not any(name in part.columns for term in formula.terms for part in term)
-
-
 def _formula(source: Source, y: Any, reserved: list[str], fitted: Recipe | None) -> Formula:
     if fitted is not None and fitted.design is not None:
         y = None if isinstance(y, str) and "~" in y else y  # the model's own formula, given again
         response = Expression(y) if isinstance(y, str) else fitted.response if y is None else None
         if response is None and y is None:
             raise InputError("The model was fitted to an array of labels, so pass y again.")
-        return Formula(
-            response, [tuple(p.expression for p in t) for t in fitted.design.terms], True
-        )
+        terms = [tuple(part.expression for part in term) for term in fitted.design.terms]
+        return Formula(response, terms, True)
     if y is None:
         raise InputError(
             "Name the outcome: pass a formula such as 'y ~ a + b', or a column's name."
@@ -322,20 +302,15 @@ def _formula(source: Source, y: Any, reserved: list[str], fitted: Recipe | None)
 def _read_columns(
     source: Source, formula: Formula, named: dict[str, str], design: Design | None
 ) -> Table:
-    expressions = [part for term in formula.terms for part in term]
-    expressions += [formula.response] if formula.response else []
-    names = dict.fromkeys([*(name for e in expressions for name in e.columns), *named.values()])
-    as_text = {name for expression in expressions for name in expression.text_columns}
-    as_text |= {
-        name
-        for role, name in named.items()
-        if role not in NUMERIC_ROLES and not any(name in e.columns for e in expressions)
-    }
-    as_numbers = {name for role, name in named.items() if role in NUMERIC_ROLES}
+    used = formula.columns
+    names = dict.fromkeys([*used, *named.values()])
+    numeric = {name for role, name in named.items() if role in NUMERIC_ROLES}
+    as_text = {name for role, name in named.items() if role not in NUMERIC_ROLES} - set(used)
+    as_text |= {name for expression in formula.expressions for name in expression.text_columns}
     if design is not None:
         as_text |= design.text_columns
-        as_numbers |= set(design.variables) - as_text
-    table = read(source, list(names), as_text, as_numbers)
+        numeric |= set(design.variables) - as_text
+    table = read(source, list(names), as_text, numeric)
     return table if design is None else design.blank_unknown(table, only_doubtful=True)
 
 

@@ -15,7 +15,7 @@ from logreg_jax.data.levels import (
     merge_spellings,
     note_doubtful,
 )
-from logreg_jax.data.table import Column, Factor, Label, as_factor, folded, plain_number
+from logreg_jax.data.table import Column, Factor, Label, Labels, as_factor, folded, plain_number
 from logreg_jax.errors import InputError, listing
 from logreg_jax.runtime import processes
 
@@ -31,17 +31,15 @@ def label_factor(values: Any, name: str) -> Factor:
     if factor is not None:
         return factor
     if array.dtype.kind in "iuf":
-        factor = as_factor(
-            np.where(np.isinf(array), np.nan, array) if array.dtype.kind == "f" else array
-        )
+        finite = np.where(np.isinf(array), np.nan, array) if array.dtype.kind == "f" else array
+        factor = as_factor(finite)
     else:
         seen: dict[Any, int] = {}
         items = (array.astype(str) if array.dtype.kind in "SMm" else array).tolist()
         codes = np.array([seen.setdefault(item, len(seen)) for item in items], np.int32)
         usable = [isinstance(v, str | int | float | np.generic) and v == v for v in seen]
-        factor = Factor(
-            np.where(np.array(usable, bool)[codes], codes, -1), tuple(map(_plain, seen))
-        )
+        codes = np.where(np.array(usable, bool)[codes], codes, -1)
+        factor = Factor(codes, tuple(map(_plain, seen)))
     if factor.codes.min(initial=0) < 0:
         row = int(np.argmin(factor.codes))
         raise InputError(f"{name} has {array[row]} (NaN, infinite or missing) in row {row}.")
@@ -87,9 +85,7 @@ def tidy_outcome(
     return Factor(codes, levels)
 
 
-def choose_classes(
-    factor: Factor, name: str, positive: Label | None, multinomial: bool
-) -> tuple[Label, ...]:
+def choose_classes(factor: Factor, name: str, positive: Label | None, multinomial: bool) -> Labels:
     """The classes in their declared order, or else sorted; of two, the event comes last."""
     two = factor.codes.dtype == np.int8 and processes.count() == 1  # both are known to occur
     present = list(factor.levels if two else level_counts(factor))
@@ -122,7 +118,7 @@ def choose_classes(
     return classes[1 - event], classes[event]
 
 
-def class_index(classes: tuple[Label, ...], label: Any, role: str) -> int:
+def class_index(classes: Labels, label: Any, role: str) -> int:
     one = Factor(np.zeros(0, int), (_plain(label),))
     position = find_levels(one, classes)[0] if np.isscalar(label) else -1
     if position < 0:
@@ -130,7 +126,7 @@ def class_index(classes: tuple[Label, ...], label: Any, role: str) -> int:
     return position
 
 
-def encode(factor: Factor, classes: tuple[Label, ...], name: str) -> np.ndarray:
+def encode(factor: Factor, classes: Labels, name: str) -> np.ndarray:
     """Each row's position among `classes`, in the narrowest unsigned type."""
     positions = find_levels(factor, classes)
     if factor.codes.dtype == np.int8 and sorted(positions) == [0, 1]:

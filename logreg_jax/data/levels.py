@@ -35,9 +35,9 @@ def is_code(level: Label) -> bool:
     return len(spaced(level)) < 3 and folded(level) not in ("no", "na")
 
 
-def spelling(level: Label, as_written: bool = False) -> str:
+def spelling(level: Label) -> str:
     """What two texts must share to be one level."""
-    return spaced(level) if as_written or is_code(level) else folded(level)
+    return spaced(level) if is_code(level) else folded(level)
 
 
 def in_order(levels: Sequence[Label]) -> tuple[Label, ...]:
@@ -145,19 +145,14 @@ def find_levels(factor: Factor, levels: Sequence[Label], spell: Spelling = folde
         return found
     keys = Counter(map(key, levels))
     loose = {key(level): position for position, level in enumerate(levels) if keys[key(level)] == 1}
-    return [
-        at if at >= 0 else loose.get(key(v), -1) for at, v in zip(found, factor.levels, strict=True)
-    ]
+    return [exact[str(v)] if str(v) in exact else loose.get(key(v), -1) for v in factor.levels]
 
 
 def unseen_as_missing(
     factor: Factor, levels: Sequence[Label], only_doubtful: bool, spell: Spelling = folded
 ) -> Factor:
     """Blank out the levels that were not trained on; or just those such as "NA"."""
-    found = find_levels(factor, levels, spell)
-    return factor.without(
-        [
-            at < 0 and (str(level).lower() in DOUBTFUL or not only_doubtful)
-            for at, level in zip(found, factor.levels, strict=True)
-        ]
-    )
+    unseen = np.array(find_levels(factor, levels, spell), int) < 0
+    if only_doubtful:
+        unseen &= np.array([str(level).lower() in DOUBTFUL for level in factor.levels], bool)
+    return factor.without(unseen.tolist())

@@ -9,7 +9,7 @@ import numpy as np
 from logreg_jax.data.files.reading import tables
 from logreg_jax.data.files.sources import Batch, Source, is_frame, is_table
 from logreg_jax.data.formula.design import Design, Part
-from logreg_jax.data.formula.expressions import Expression, numbers_of
+from logreg_jax.data.formula.expressions import Expression, as_numbers
 from logreg_jax.data.inputs import Recipe, load_npy, options_for
 from logreg_jax.data.table import ReadOptions
 from logreg_jax.errors import InputError, unknown
@@ -96,9 +96,10 @@ def _from_table(
     for table, batch in tables(source, names, design.text_columns, numeric, extra):
         table = design.blank_unknown(table, only_doubtful=unseen != "empty")
         complete = table.complete()
-        shift = (
-            numbers_of(table, offset) if named else _offset_rows(offset, start, table.n, last=False)
-        )
+        if named:
+            shift: np.ndarray | None = as_numbers(table.columns[offset], offset)
+        else:
+            shift = _offset_rows(offset, start, table.n, last=False)
         start += table.n
         if not complete.all():
             table = table[np.flatnonzero(complete)]
@@ -113,19 +114,17 @@ def over_rows(X: Any, centre: np.ndarray, function: Callable[[Any], np.ndarray])
     """`function` of the centred rows, in cache-sized runs and on all cores."""
 
     def run(slices: list[slice]) -> np.ndarray:
+        parts = (centred(X if whole else X[rows], centre) for rows in slices)
         with np.errstate(invalid="ignore"):  # infinite cells are named by the caller
-            return np.concatenate(
-                [function(centred(X if whole else X[rows], centre)) for rows in slices]
-            )
+            return np.concatenate([function(part) for part in parts])
 
     slices = row_slices(X, 1 << 22 if is_sparse(X) else 1 << 16)
     whole = len(slices) == 1
     if len(slices) <= 32:
         return run(slices)
+    shares = [slices[i : i + 16] for i in range(0, len(slices), 16)]
     with serial_blas:
-        return np.concatenate(
-            list(in_parallel(run, [slices[i : i + 16] for i in range(0, len(slices), 16)]))
-        )
+        return np.concatenate(list(in_parallel(run, shares)))
 
 
 def reject_infinite(X: Any, scores: np.ndarray) -> None:

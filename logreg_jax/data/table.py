@@ -11,6 +11,7 @@ import numpy as np
 from logreg_jax.errors import InputError, unknown
 
 Label: TypeAlias = str | bool | int | float
+Labels: TypeAlias = tuple[Label, ...]
 
 
 @dataclass(frozen=True)
@@ -27,9 +28,8 @@ class ReadOptions:
     missing: tuple[str, ...] = ()  # further spellings of a missing value
 
     def __post_init__(self) -> None:
-        markers = (
-            [self.missing] if isinstance(self.missing, str | int | float) else self.missing or ()
-        )
+        lone = isinstance(self.missing, str | int | float)
+        markers = [self.missing] if lone else self.missing or ()
         object.__setattr__(self, "missing", tuple(map(str, markers)))
         if min(self.skip_rows or 0, self.skip_footer or 0) < 0:
             raise InputError("skip_rows and skip_footer cannot be negative.")

@@ -10,7 +10,7 @@ from logreg_jax.core import sums
 from logreg_jax.core.families import Binary
 from logreg_jax.core.terms import Logistic
 from logreg_jax.data.formula.design import Design, Part
-from logreg_jax.data.formula.expressions import Expression, factor_as_numbers
+from logreg_jax.data.formula.expressions import Expression, as_numbers
 from logreg_jax.data.table import Column, Factor, Label, Table
 from logreg_jax.errors import unknown
 from logreg_jax.model.coefficients import wald
@@ -172,7 +172,7 @@ class _Average:
             levels = tuple(sorted(column.levels, key=str))
         if levels is not None:
             return self._contrasts(terms, columns, table, name, levels)
-        column = factor_as_numbers(column, name) if isinstance(column, Factor) else column
+        column = as_numbers(column, name) if isinstance(column, Factor) else column
         if discrete and _is_indicator(column):
             return self._contrasts(terms, columns, table, name, None)
         table = _with(table, name, column)

@@ -72,7 +72,7 @@ def text_array(texts: Sequence[str]) -> pa.Array:
     )
 
 
-def from_python(values: Sequence[object]) -> Cells:
+def from_python(values: Sequence) -> Cells:
     if isinstance(values, Cells):
         return values
     if "pandas" not in sys.modules and all(isinstance(value, str) for value in values):

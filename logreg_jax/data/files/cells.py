@@ -60,9 +60,8 @@ def reads_as_number(text: str, options: ReadOptions) -> bool:
     if options.thousands and re.match(grouped_number(options), text):
         return True
     decimal = options.decimal or "."
-    return (decimal == "." or "." not in text) and number_or_none(
-        text.replace(decimal, ".")
-    ) is not None
+    number = number_or_none(text.replace(decimal, "."))
+    return number is not None and (decimal == "." or "." not in text)
 
 
 def number_or_none(level: object) -> float | None:

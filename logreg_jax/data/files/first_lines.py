@@ -45,13 +45,10 @@ def find_delimiter(lines: list[str], decimal: str | None) -> str:
     """The one that splits the most lines into the same number of fields."""
 
     def consistency(delimiter: str) -> tuple[int, int]:
-        widths = Counter(
-            len(cells) for _, cells in split_records(lines, delimiter) if len(cells) > 1
-        )
-        return max(
-            ((count, width) for width, count in widths.items() if 2 * count > widths.total()),
-            default=(0, 0),
-        )
+        sizes = (len(cells) for _, cells in split_records(lines, delimiter))
+        widths = Counter(size for size in sizes if size > 1)
+        usual = ((count, width) for width, count in widths.items() if 2 * count > widths.total())
+        return max(usual, default=(0, 0))
 
     lone_numbers = (bool(re.fullmatch(r"[-+]?\d+(,\d+)?\s*", line)) for line in lines)
     if decimal == "," and 2 * sum(lone_numbers) >= len(lines):  # one column

@@ -31,17 +31,16 @@ DATE = re.compile(
 def tables(
     source: Source,
     names: list[str],
-    as_text: Collection[str] = (),
-    as_numbers: Collection[str] = (),
+    as_text: Collection[str],
+    as_numbers: Collection[str],
     extra: tuple[str, ...] = (),
 ) -> Iterator[tuple[Table, Batch]]:
     """A table for each batch, beside its raw cells, which end with those of the `extra` columns."""
 
     def parsed(batch: Batch) -> tuple[Batch, list[Column]]:
+        untyped = batch.lines is not None
         return batch, [
-            parse(
-                cells, batch.options, batch.lines is not None, name in as_text, name in as_numbers
-            )
+            parse(cells, batch.options, untyped, name in as_text, name in as_numbers)
             for name, cells in zip(names, batch.cells, strict=False)
         ]
 
@@ -59,10 +58,7 @@ def tables(
 
 
 def read(
-    source: Source,
-    names: list[str],
-    as_text: Collection[str] = (),
-    as_numbers: Collection[str] = (),
+    source: Source, names: list[str], as_text: Collection[str], as_numbers: Collection[str]
 ) -> Table:
     """All the rows. Columns too large for memory are kept in temporary files."""
     growing = [_Growing(MEMORY_BYTES // max(len(names), 1)) for _ in names]

@@ -3,14 +3,14 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
+from itertools import accumulate, chain, pairwise, product
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from logreg_jax.data.files.cells import ALWAYS_MISSING
-from logreg_jax.data.formula.expressions import Expression, factor_as_numbers
+from logreg_jax.data.formula.expressions import Expression, as_numbers
 from logreg_jax.data.formula.parsing import Term
 from logreg_jax.data.levels import Spelling, find_levels, learn_levels, unseen_as_missing
 from logreg_jax.data.table import Factor, Label, Table, as_factor
@@ -20,6 +20,8 @@ from logreg_jax.runtime.spool import allocate
 
 MOST_COLUMNS = 1_000_000
 ROWS_AT_ONCE = 1 << 18
+
+Filled = tuple[int | np.ndarray, bool | np.ndarray]  # for each row, which column and with what
 
 
 @dataclass(frozen=True)
@@ -49,14 +51,9 @@ class Part:
     def column(self, table: Table) -> Any:
         """The part's numbers, or its factor with the table's own levels."""
         value = self.expression.evaluate(table, list(self.constants))
-        if self.levels is not None:
-            return as_factor(value)
-        return (
-            factor_as_numbers(value, self.expression.text) if isinstance(value, Factor) else value
-        )
+        return as_numbers(value, self.expression.text) if self.levels is None else as_factor(value)
 
-    def cells(self, table: Table, unseen_as_reference: bool) -> tuple[Any, Any]:
-        """For each row, which of the part's columns is filled, and with what."""
+    def cells(self, table: Table, unseen_as_reference: bool) -> Filled:
         value, text = self.column(table), self.expression.text
         if self.levels is None:
             if not np.isfinite(value).all():
@@ -86,14 +83,12 @@ class Design:
     @classmethod
     def learn(cls, terms: list[Term], intercept: bool, table: Table) -> "Design":
         """A factor loses its first level where the term without it is already in the model."""
-        learned: dict[Expression, Part] = {}
+        learned = {e: _learn_part(e, table) for e in dict.fromkeys(chain.from_iterable(terms))}
         spanned: set[frozenset[Expression]] = {frozenset()} if intercept else set()
         fitted = []
         for term in terms:
             parts = []
             for expression in term:
-                if expression not in learned:
-                    learned[expression] = _learn_part(expression, table)
                 part, rest = learned[expression], frozenset(term) - {expression}
                 reduced = rest in spanned and len(part.levels or ()) > 1
                 parts.append(Part(expression, part.constants, part.levels, reduced))
@@ -110,18 +105,19 @@ class Design:
         return design
 
     @cached_property
-    def spans(self) -> dict[str, range]:
-        """Each term's name and its columns."""
-        spans, start = {}, 0
-        for term in self.terms:
-            width = math.prod(part.width for part in term)
-            spans[":".join(part.expression.text for part in term)] = range(start, start + width)
-            start += width
-        return spans
+    def _widths(self) -> list[int]:
+        return [math.prod(part.width for part in term) for term in self.terms]
 
     @cached_property
+    def spans(self) -> dict[str, range]:
+        """Each term's name and its columns."""
+        names = (":".join(part.expression.text for part in term) for term in self.terms)
+        edges = pairwise(accumulate(self._widths, initial=0))
+        return {name: range(*span) for name, span in zip(names, edges, strict=True)}
+
+    @property
     def width(self) -> int:
-        return sum(math.prod(part.width for part in term) for term in self.terms)
+        return sum(self._widths)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -168,8 +164,7 @@ class Design:
             names = [n for part in term if part.levels is None for n in part.expression.columns]
             return max([np.finfo(float).eps, *(of_column.get(name, 0.0) for name in names)])
 
-        widths = [math.prod(part.width for part in term) for term in self.terms]
-        return np.repeat([rounding(term) for term in self.terms], np.array(widths, int))
+        return np.repeat([rounding(term) for term in self.terms], np.array(self._widths, int))
 
     def blank_unknown(self, table: Table, only_doubtful: bool) -> Table:
         """In new rows "NA" is missing unless it was a level, as any unseen level may be."""
@@ -180,7 +175,7 @@ class Design:
             if levels is not None:
                 column = unseen_as_missing(as_factor(column), levels, only_doubtful, part.spelling)
             elif isinstance(column, Factor) and name not in self.text_columns:
-                column = factor_as_numbers(column, name)
+                column = as_numbers(column, name)
             elif isinstance(column, Factor) and not (part.expression.exact or column.declared):
                 column = column.without([str(v).lower() in ALWAYS_MISSING for v in column.levels])
             table.columns[name] = column
@@ -214,8 +209,8 @@ class Design:
         for start in range(0, n, ROWS_AT_ONCE):
             rows = slice(start, start + ROWS_AT_ONCE)
             some, first = table[rows], 0
-            for slot, term in enumerate(self.terms):
-                position, value, width = _term_cells(term, some, unseen_as_reference)
+            for slot, (term, width) in enumerate(zip(self.terms, self._widths, strict=True)):
+                position, value = _term_cells(term, some, unseen_as_reference)
                 if sparse:
                     positions[rows, slot], values[rows, slot] = first + position, value
                 elif width == 1:
@@ -258,10 +253,8 @@ def _learn_part(expression: Expression, table: Table) -> Part:
     return Part(expression, tuple(constants))
 
 
-def _term_cells(
-    term: tuple[Part, ...], table: Table, unseen_as_reference: bool
-) -> tuple[Any, Any, int]:
-    """A term fills at most one of its columns in each row: which, with what, and of how many."""
+def _term_cells(term: tuple[Part, ...], table: Table, unseen_as_reference: bool) -> Filled:
+    """A term fills at most one of its columns in each row."""
     position, value = term[0].cells(table, unseen_as_reference)
     width = term[0].width
     for part in term[1:]:
@@ -269,4 +262,4 @@ def _term_cells(
         position = position + width * at
         value = np.asarray(value, np.result_type(value, float)) * factor
         width = width * part.width
-    return position, value, width
+    return position, value

@@ -12,13 +12,7 @@ from typing import Any
 import numpy as np
 
 from logreg_jax.data.files.cells import DOUBTFUL, number_or_none
-from logreg_jax.data.levels import (
-    Spelling,
-    level_counts,
-    merge_spellings,
-    note_doubtful,
-    spelling,
-)
+from logreg_jax.data.levels import Spelling, level_counts, merge_spellings, note_doubtful, spelling
 from logreg_jax.data.table import Column, Factor, Table, as_factor, folded, spaced
 from logreg_jax.errors import InputError, unknown
 from logreg_jax.runtime import processes
@@ -100,8 +94,7 @@ class Expression:
         if not self.computed:
             return table.columns[self.text]
         with np.errstate(all="ignore"):  # the design names the row of any result that is not finite
-            value = _Evaluation(self, table, learned, learn).of(self.tree)
-        return value if isinstance(value, Factor) else np.broadcast_to(value, table.n)
+            return _Evaluation(self, table, learned, learn).column(self.tree)
 
 
 def _walk(node: Node) -> list[Node]:
@@ -184,10 +177,8 @@ class _Evaluation:
         if kind == "number":
             return np.float64(first)
         if kind == "C":
-            value = self.of(first)
-            return as_factor(
-                value if isinstance(value, Factor) else np.broadcast_to(value.real, self.table.n)
-            )
+            value = self.column(first)
+            return as_factor(value if isinstance(value, Factor) else value.real)
         if kind in COMPARISONS and node[2][0] == "text":
             return COMPARISONS[kind](self._matches(first, node[2][1]), True) * 1.0
         operands = [self.numbers(operand) for operand in node[1:]]
@@ -198,10 +189,12 @@ class _Evaluation:
             return self._standardised(np.broadcast_to(operands[0], self.table.n), kind == "scale")
         return (OPERATORS.get(kind) or ELEMENTWISE[kind])(*operands)
 
-    def numbers(self, node: Node) -> Any:
+    def column(self, node: Node) -> Column:
         value = self.of(node)
-        if isinstance(value, Factor):
-            return factor_as_numbers(value, str(_walk(node)[-1][1]))
+        return value if isinstance(value, Factor) else np.broadcast_to(value, self.table.n)
+
+    def numbers(self, node: Node) -> Any:
+        value = as_numbers(self.of(node), str(_walk(node)[-1][1]))
         return value.astype(np.promote_types(value.dtype, np.float64), copy=False)
 
     def _matches(self, node: Node, word: str) -> np.ndarray:
@@ -221,9 +214,7 @@ class _Evaluation:
         """That of the columns, as in NumPy: a float32's 0.1 is not above 0.1."""
         columns = [self.table.columns[n[1]] for n in _walk(node) if n[0] == "column"]
         kinds = [c.dtype for c in columns if not isinstance(c, Factor) and c.dtype.kind == "f"]
-        if kinds and len(kinds) == len(columns):
-            return np.result_type(*kinds)
-        return np.dtype(np.float64)
+        return np.result_type(*kinds) if 0 < len(kinds) == len(columns) else np.dtype(float)
 
     def _standardised(self, x: np.ndarray, scaled: bool) -> np.ndarray:
         if self.learn:
@@ -236,16 +227,13 @@ class _Evaluation:
         return (x - mean) / (deviation[0] if scaled else 1)
 
 
-def numbers_of(table: Table, name: str) -> np.ndarray:
-    column = table.columns[name]
-    return factor_as_numbers(column, name) if isinstance(column, Factor) else column
-
-
-def factor_as_numbers(factor: Factor, name: str) -> np.ndarray:
-    """A factor whose levels are numbers or truth values, as numbers."""
+def as_numbers(column: Column, name: str) -> np.ndarray:
+    """A factor will do if its levels are numbers or truth values."""
+    if not isinstance(column, Factor):
+        return column
     words = {"true": 1.0, "false": 0.0} | dict.fromkeys(DOUBTFUL, np.nan)
-    values = [words.get(str(level).lower(), number_or_none(level)) for level in factor.levels]
+    values = [words.get(str(level).lower(), number_or_none(level)) for level in column.levels]
     if None in values:
-        word = factor.levels[values.index(None)]
+        word = column.levels[values.index(None)]
         raise InputError(f"Column {name!r} must hold numbers here, but it has the text {word!r}.")
-    return factor.lookup(values, np.nan)
+    return column.lookup(values, np.nan)

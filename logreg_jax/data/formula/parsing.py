@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from logreg_jax.data.formula.expressions import Expression
 from logreg_jax.data.table import Header
@@ -14,12 +14,22 @@ MOST_PRODUCTS = 20 * MOST_TERMS  # a:b and b:a are two products, but one term
 # A product of expressions; the empty one is the intercept.
 Term = tuple[Expression, ...]
 Terms = dict[frozenset[Expression], Term]
+Token = str | Expression
 
 
 class Formula(NamedTuple):
     response: Expression | None
     terms: list[Term]  # main effects first, then interactions by their order
     intercept: bool
+
+    @property
+    def expressions(self) -> list[Expression]:
+        parts = [part for term in self.terms for part in term]
+        return parts if self.response is None else [*parts, self.response]
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for expression in self.expressions for name in expression.columns]
 
 
 def every_column(header: Header, excluded: Collection[str]) -> list[Term]:
@@ -29,10 +39,7 @@ def every_column(header: Header, excluded: Collection[str]) -> list[Term]:
 
 def parse_formula(text: str, header: Header, reserved: Collection[str] = ()) -> Formula:
     """`.`, or no right side at all, stands for all columns but the response and the `reserved`."""
-    tokens: list[Any] = (
-        [Expression(text.strip())] if text.strip() in header else _tokens(text, header)
-    )
-    response, *rest = tokens or ["~"]
+    response, *rest = _tokens(text, header) or ["~"]
     if not isinstance(response, Expression) or rest[:1] not in ([], ["~"]):
         raise InputError(
             "A formula starts with the outcome column, as in 'y ~ a + b', but this is "
@@ -54,8 +61,10 @@ def parse_formula(text: str, header: Header, reserved: Collection[str] = ()) -> 
     return Formula(response, sorted(terms.values(), key=len), intercept)
 
 
-def _tokens(text: str, header: Header) -> list[str | Expression]:
-    tokens: list[str | Expression] = []
+def _tokens(text: str, header: Header) -> list[Token]:
+    if text.strip() in header:
+        return [Expression(text.strip())]
+    tokens: list[Token] = []
     pattern = re.compile(r"\s*(?:`([^`]*)`|(\*\*|[~+\-*:/^()])|([^`~+\-*:/^()]+))")
     position, text = 0, text.rstrip()
     while position < len(text):
@@ -68,8 +77,8 @@ def _tokens(text: str, header: Header) -> list[str | Expression]:
         elif word and text.startswith("(", position):
             position = _closing(text, position)
             call = text[match.start(3) : position]
-            tokens.append(Expression(call, computed=call not in header, exact=True))
-            tokens[-1].tree  # type: ignore[union-attr]  # noqa: B018 (refuse a bad term before any data is read)
+            tokens.append(term := Expression(call, computed=call not in header, exact=True))
+            term.tree  # noqa: B018 (refuse a bad term before any data is read)
         elif word and word.strip().isdecimal():
             tokens.append(word.strip())
         else:
@@ -89,9 +98,7 @@ def _closing(text: str, opening: int) -> int:
 class _Parser:
     """Recursive descent, from the loosest operators: + −, then * /, then :, then ^."""
 
-    def __init__(
-        self, tokens: list[str | Expression], everything: list[Term], header: Header
-    ) -> None:
+    def __init__(self, tokens: list[Token], everything: list[Term], header: Header) -> None:
         self.tokens, self._everything, self._header = tokens[::-1], everything, header
         self._spellings: dict[int, Expression] = {}
 
