@@ -50,16 +50,11 @@ def two_sided_p(z: np.ndarray, df: int | None) -> np.ndarray:
     return np.array([math.erfc(abs(value) / math.sqrt(2)) for value in z.flat]).reshape(z.shape)
 
 
-def normal_quantile(level: float) -> float:
+def quantile(level: float, df: int | None = None) -> float:
     if not 0 < level < 1:
         raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
-    return -NormalDist().inv_cdf((1 - level) / 2)
-
-
-def quantile(level: float, df: int | None) -> float:
-    normal = normal_quantile(level)
     if df is None:
-        return normal
+        return -NormalDist().inv_cdf((1 - level) / 2)
     from scipy.special import stdtrit
 
     return -float(stdtrit(df, (1 - level) / 2))

@@ -123,21 +123,20 @@ def _restored(kind: type[R], stored: Stored) -> R:
     size = (len(stored.names) + 1) * possible[stored.family].outputs
     _check_arrays(stored, size)
     _check_design(stored)
-    limits = np.zeros(size)
-    for name, some in stored.limits.items():
-        limits[list(some)] = LIMITS[name]
     values = vars(stored) | vars(stored.measures)
     values |= {
         "family": possible[stored.family],
         "is_aliased": np.isin(np.arange(size), stored.aliased),
-        "limits": limits,
+        "limits": np.zeros(size),
         "history": _history(stored.history),
     }
+    for name, some in stored.limits.items():
+        values["limits"][list(some)] = LIMITS[name]
     if stored.centred_covariance is not None:
         values["covariance_root"] = square_root(stored.centred_covariance)
     if stored.null_space is not None and stored.slack is not None:
         values["dependences"] = Dependences(stored.null_space, stored.slack)
-    return kind(**{field.name: values.get(field.name) for field in fields(kind)})
+    return kind(**{f.name: values[f.name] for f in fields(kind) if f.name in values})
 
 
 def _check_arrays(stored: Stored, size: int) -> None:

@@ -8,7 +8,6 @@ from typing import Any, Unpack
 import jinja2
 from matplotlib.axes import Axes
 
-from logreg_jax.data.spec import Vector
 from logreg_jax.errors import InputError, printable
 from logreg_jax.model.fitted import Model
 from logreg_jax.report import plots
@@ -23,22 +22,16 @@ MOST_EFFECT_CURVES = 12
 
 
 def write_report(
-    model: Model,
-    data: Any,
-    y: Any = None,
-    *,
-    out: PathArgument,
-    ids: Vector | None = None,
-    **keywords: Unpack[Revisiting],
+    model: Model, data: Any, y: Any = None, *, out: PathArgument, **keywords: Unpack[Revisiting]
 ) -> None:
     """Write the coefficients, plots, scores and assumption checks to `out`, atomically.
 
     The rows may be new ones, but the assumptions can only be checked on the training rows.
     """
-    evaluation = evaluate(model, data, y, **keywords)
-    curves = EffectCurves(model, dataset_for(model, data, y, keywords))
+    dataset = dataset_for(model, data, y, keywords)
+    evaluation, curves = evaluate(model, dataset, **keywords), EffectCurves(model, dataset)
     try:
-        assumptions, unchecked = check_assumptions(model, data, y, ids=ids, **keywords), None
+        assumptions, unchecked = check_assumptions(model, data, y, **keywords), None
     except InputError as error:
         assumptions, unchecked = None, str(error)
     scoring = [plots.roc, plots.precision_recall, plots.calibration]

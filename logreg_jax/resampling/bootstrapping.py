@@ -16,7 +16,7 @@ from logreg_jax.fitting.estimates import Estimate
 from logreg_jax.fitting.fit import model_of
 from logreg_jax.fitting.spec import BootstrapKeywords, whole_number
 from logreg_jax.fitting.task import Task
-from logreg_jax.model.coefficients import normal_quantile
+from logreg_jax.model.coefficients import quantile
 from logreg_jax.model.fitted import Model
 from logreg_jax.resampling import many
 from logreg_jax.resampling.many import Fit, Group
@@ -49,7 +49,7 @@ class Bootstrap(Shown):
 
     def intervals(self, level: float = 0.95) -> np.ndarray:
         """Percentile intervals (2, p), the intercept first. Infinite replicates are extremes."""
-        normal_quantile(level)
+        quantile(level)
         # Order statistics, because interpolating next to an infinite replicate gives NaN.
         ordered = np.sort(np.insert(self._usable, 0, np.nan, axis=0), axis=0)  # so never empty
         count = (~np.isnan(ordered)).sum(axis=0)

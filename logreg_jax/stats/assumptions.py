@@ -10,7 +10,6 @@ from scipy.special import chdtrc
 from logreg_jax.core.families import Binary
 from logreg_jax.data.dataset import class_totals
 from logreg_jax.data.files.sources import Source, is_table
-from logreg_jax.data.spec import Vector
 from logreg_jax.errors import listing
 from logreg_jax.model.fitted import Model
 from logreg_jax.runtime import processes
@@ -71,23 +70,18 @@ class Assumptions(Shown):
 
 
 def check_assumptions(
-    model: Model,
-    data: Any,
-    y: Any = None,
-    *,
-    ids: Vector | None = None,
-    **keywords: Unpack[Revisiting],
+    model: Model, data: Any, y: Any = None, **keywords: Unpack[Revisiting]
 ) -> Assumptions:
     """Check independence, collinearity, linearity, sample size and confounding, given the rows.
 
     `ids` (n,), or a column's name, says whose row each is. By default it is a column named like
     `id` or `patient_id`. A penalised model is checked without its penalty.
     """
-    design = model.recipe.design
+    design, ids = model.recipe.design, keywords.get("ids")
     if ids is None and design and is_table(data) and "cluster" not in model.recipe.roles:
         names = Source(data, keywords.get("options")).header.names
         ids = next((n for n in names if ID_NAME.fullmatch(n) and n not in design.variables), None)
-    with revisit(model, data, y, keywords, ids=ids) as fit:
+    with revisit(model, data, y, keywords | {"ids": ids}) as fit:
         processes.require_alone("The check of assumptions")
         binary = isinstance(model.family, Binary)
         only_binary = _unchecked("It is checked for binary models.")

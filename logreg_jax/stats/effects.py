@@ -83,9 +83,8 @@ def marginal_effects(
         if by == "column" or design is None or table is None or design.is_plain:
             found = {name: average.of_column(j, discrete) for j, name in enumerate(model.names)}
         else:
-            found = {}
-            for name in design.variables:
-                found |= average.of_variable(design, table, name, discrete)
+            each = (average.of_variable(design, table, name, discrete) for name in design.variables)
+            found = {name: mean for means in each for name, mean in means.items()}
     effects = {name: _inferred(model, mean, level) for name, mean in found.items()}
     return Results("Average marginal effects", effects)
 
@@ -160,11 +159,9 @@ class _Average:
     def of_variable(
         self, design: Design, table: Table, name: str, discrete: bool
     ) -> dict[str, _Mean]:
-        using = [any(name in part.expression.columns for part in term) for term in design.terms]
-        terms = Design(tuple(term for term, used in zip(design.terms, using, strict=True) if used))
-        columns = [
-            j for span, used in zip(design.spans.values(), using, strict=True) if used for j in span
-        ]
+        spans = zip(design.terms, design.spans.values(), strict=True)
+        using = [(t, span) for t, span in spans if any(name in p.expression.columns for p in t)]
+        terms, columns = Design(tuple(t for t, _ in using)), [j for _, span in using for j in span]
         if terms.is_plain:
             return {name: self.of_column(columns[0], discrete)}
         column, levels = table.columns[name], design.variables[name]

@@ -55,9 +55,9 @@ class Evaluation(Shown):
     cost: float | None = None  # of all the errors, if their costs were given
 
     def to_dict(self) -> dict[str, Any]:
-        calibration = {label: bins._asdict() for label, bins in self.calibration.items()}
         values = {name: value for name, value in vars(self).items() if name != "curves"}
-        return strict(values | {"calibration": calibration})
+        values["calibration"] = {label: bins._asdict() for label, bins in self.calibration.items()}
+        return strict(values)
 
     def summary(self) -> Summary:
         heading = f"{self.n_used:,} {'weighted rows' if self.weighted else 'rows'}"

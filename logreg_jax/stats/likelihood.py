@@ -12,7 +12,7 @@ from logreg_jax.data.inputs import Recipe
 from logreg_jax.errors import InputError, listing, unknown
 from logreg_jax.fitting.firth import minimise_firth
 from logreg_jax.fitting.unpenalised import maximum_likelihood
-from logreg_jax.model.coefficients import INTERCEPT, normal_quantile, uncentre
+from logreg_jax.model.coefficients import INTERCEPT, quantile, uncentre
 from logreg_jax.model.fitted import Model
 from logreg_jax.rows import Rows, uncentred
 from logreg_jax.runtime.display import Results, number, p_value
@@ -138,17 +138,15 @@ def _refit(
 ) -> float:
     if fit.model.method.firth:
         found = minimise_firth(rows, objective, start, Settings(), fit.estimate.free)
+        status, value = found.status, found.value
     elif fit.estimate.conditioned:
         result = maximum_likelihood(rows, objective, start, Settings(), warm=True)
-        return _settled(result.status, result.loss)
+        status, value = result.status, result.loss
     else:
         problem = Problem(rows, objective)
         metric = None if hessian is None else problem.built(start.astype(rows.dtype), hessian)
         found = minimise(rows, objective, start, Settings(), warm=True, metric=metric)
-    return _settled(found.status, found.value)
-
-
-def _settled(status: Outcome, value: float) -> float:
+        status, value = found.status, found.value
     if status != Outcome.CONVERGED:
         raise InputError(
             f"A constrained refit ended as {status.label!r}. If columns nearly repeat each other, "
@@ -175,16 +173,16 @@ def profile_intervals(
     positions = {
         name: j for j, name in enumerate((INTERCEPT, *model.names)) if j or model.method.intercept
     }
-    wanted, quantile = list(positions if names is None else names), normal_quantile(level)
+    wanted, allowed = list(positions if names is None else names), quantile(level)
     for name in set(wanted) - positions.keys():
         raise unknown("coefficient", name, positions)
     with revisit(model, data, y, keywords) as fit:
         least = _without(fit, [])[0]
-        intervals = {name: _bounds(fit, positions[name], least, quantile) for name in wanted}
+        intervals = {name: _bounds(fit, positions[name], least, allowed) for name in wanted}
     return Results(f"{level:.0%} profile-likelihood intervals", intervals)
 
 
-def _bounds(fit: Revisit, j: int, least: float, quantile: float) -> Bounds:
+def _bounds(fit: Revisit, j: int, least: float, allowed: float) -> Bounds:
     model, estimate, limit = fit.model, fit.estimate, fit.model.limits[j]
     if model.is_aliased[j] or estimate.root is None:
         return Bounds(np.nan, np.nan)
@@ -201,7 +199,7 @@ def _bounds(fit: Revisit, j: int, least: float, quantile: float) -> Bounds:
 
     def beyond(value: float) -> float:
         """The standard errors' worth of likelihood that a value gives up, less those allowed."""
-        return (2 * max(value - least, 0)) ** 0.5 - quantile
+        return (2 * max(value - least, 0)) ** 0.5 - allowed
 
     if np.isinf(limit):
         spread = 1.0 if j == 0 else task.deviations(task.rows)[j - 1]
@@ -221,7 +219,7 @@ def _bounds(fit: Revisit, j: int, least: float, quantile: float) -> Bounds:
             start = theta + side * errors * along
             return beyond(_refit(fit, rows, objective, start, hessian) if errors else least)
 
-        return float(theta[j] + side * along[j] * _crossing(excess, quantile))
+        return float(theta[j] + side * along[j] * _crossing(excess, allowed))
 
     return Bounds(end(-1), end(1))
 

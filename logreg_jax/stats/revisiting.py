@@ -41,20 +41,18 @@ class Revisiting(TypedDict, total=False):
     offset: Vector | None
     trials: Vector | None
     cluster: Vector | None
+    ids: Vector | None  # whose row each is, for the check of independence
     options: ReadOptions | None
     engine: Engine
 
 
 @dataclass(frozen=True)
 class Revisit:
-    """A model and rows, with the unpenalised objective on them."""
+    """A model and its open rows."""
 
     model: Model
     task: Task
-
-    @cached_property
-    def objective(self) -> Objective:
-        return self.task.objective()
+    objective: Objective  # with no penalty
 
     @cached_property
     def estimate(self) -> Estimate:
@@ -98,12 +96,7 @@ class Revisit:
 
 
 def dataset_for(
-    model: Model,
-    data: Any,
-    y: Any,
-    keywords: Revisiting,
-    training: bool = False,
-    ids: Vector | None = None,
+    model: Model, data: Any, y: Any, keywords: Revisiting, training: bool = False
 ) -> Dataset:
     """Labelled rows, read as the model read its own. Unless they are the `training` rows, class
     weights and clusters do not apply, and weights are optional."""
@@ -123,7 +116,6 @@ def dataset_for(
     factors = model.method.class_weight if training else None
     spec = DataSpec(
         **given,
-        ids=ids,
         multinomial=model.family.name == "multinomial",
         class_weight=dict(zip(model.classes, factors, strict=True)) if factors else None,
         weight_type=model.method.weight_type if training else "sampling",
@@ -137,18 +129,13 @@ def dataset_for(
 
 @contextmanager
 def revisit(
-    model: Model,
-    data: Any,
-    y: Any,
-    keywords: Revisiting,
-    training: bool = True,
-    ids: Vector | None = None,
+    model: Model, data: Any, y: Any, keywords: Revisiting, training: bool = True
 ) -> Iterator[Revisit]:
     """`dataset_for`, opened for sums. If `training`, other rows are refused."""
     if training and len(model.theta) > (most := MOST_MATRIX_PARAMETERS):
         raise InputError(f"This needs a Hessian, which is limited to {most:,} parameters.")
     with processes.together():
-        dataset = dataset_for(model, data, y, keywords, training, ids)
+        dataset = dataset_for(model, data, y, keywords, training)
         spec = Spec(intercept=model.method.intercept, engine=keywords.get("engine", "auto"))
         with Task.open(dataset, None, spec, centre=model.centre) as task:
             if training and not _are_training_rows(model, task):
@@ -156,7 +143,7 @@ def revisit(
                     f"This needs the {model.n_used:,} rows that the model was fitted to. These "
                     f"{task.rows.n_total:,} differ in number, values, weights or outcomes."
                 )
-            yield Revisit(model, task)
+            yield Revisit(model, task, task.objective())
 
 
 def _are_training_rows(model: Model, task: Task) -> bool:
