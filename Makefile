@@ -13,15 +13,15 @@ demo: $(VENV)/.base
 test: $(VENV)/.test
 	$(PYTEST)
 
-# The lower bounds of jax, scikit-learn and typer in pyproject.toml, as exact versions.
-OLDEST = $(sort $(subst >=,==,$(shell grep -oE '(jax|scikit-learn|typer)>=[0-9.]+' pyproject.toml)))
+# The lower bounds of jax and scikit-learn in pyproject.toml, as exact versions.
+OLDEST = $(sort $(subst >=,==,$(shell grep -oE '(jax|scikit-learn)>=[0-9.]+' pyproject.toml)))
 
 test-oldest:
 	$(MAKE) lint test PYTHON=$(PYTHON311) VENV=.venv311 PINS="$(OLDEST)"
 
 # The newest jax needs Python 3.12.
 test-newest:
-	$(MAKE) test PYTHON=$(PYTHON312) VENV=.venv312 PINS="--upgrade jax scikit-learn typer"
+	$(MAKE) test PYTHON=$(PYTHON312) VENV=.venv312 PINS="--upgrade jax scikit-learn"
 
 # The path that a GPU or TPU takes, on the CPU.
 FITS = $(patsubst %,tests/test_%.py,reference hard_data solvers resampling minibatch)

@@ -1,15 +1,18 @@
 """Data and oracles that share no code with the library."""
 
+import io
 import json
 import os
 import subprocess
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy.special import expit
-from typer.testing import CliRunner
+
+from logreg_jax.cli import dispatch
 
 ROOT = Path(__file__).parents[1]
 DEFAULT_CSV = ROOT / "examples" / "default.csv"
@@ -76,11 +79,9 @@ def logreg(*arguments, stdin=None):
 
 def invoke(*arguments, code=0):
     """The command in this process, which reuses compilations. Returns its stdout."""
-    from logreg_jax.cli import app
-
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == code, result.output
-    return result.stdout
+    with redirect_stdout(io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True)) as stdout:
+        assert dispatch(list(map(str, arguments))) == code
+    return stdout.buffer.getvalue().decode()
 
 
 def python(script, **environment):

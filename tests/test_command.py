@@ -13,16 +13,7 @@ import pandas as pd
 import pytest
 
 import logreg_jax as lr
-from tests.support import (
-    COMMAND,
-    DEFAULT_CSV,
-    FORMULA,
-    close,
-    invoke,
-    logreg,
-    python,
-    simulate_classes,
-)
+from tests.support import COMMAND, DEFAULT_CSV, FORMULA, close, invoke, logreg, simulate_classes
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +40,9 @@ def test_fit_prints_the_islr_table_from_gzipped_stdin():
 @pytest.mark.parametrize(
     ("arguments", "code", "message"),
     [
-        ([], 2, "Missing argument"),
+        ([], 2, "required: data, formula"),
+        ([DEFAULT_CSV, FORMULA, "--firht"], 2, "Did you mean '--firth'"),
+        ([DEFAULT_CSV, FORMULA, "--l2", "-1e3"], 2, "l2 must be"),
         (["absent.csv", "y"], 2, "Cannot read absent.csv"),
         ([DEFAULT_CSV, "default ~ balanse"], 2, "Did you mean 'balance'"),
         ([DEFAULT_CSV, FORMULA, "--out", DEFAULT_CSV], 2, "would overwrite an input"),
@@ -79,6 +72,8 @@ def fit_with(flags):
         ("--covariance hc1", {"covariance": "HC1"}),
         ("--cluster student", {"cluster": "student"}),
         ("--class-weight Yes=2", {"class_weight": {"Yes": 2}}),
+        ("--engine jax", {"engine": "jax"}),
+        ("--no-intercept", {"intercept": False}),
         ("--positive No", {"positive": "No"}),
         ("--solver optax_lbfgs --l2 1", {"solver": "optax_lbfgs", "l2": 1}),
         (
@@ -194,11 +189,11 @@ def test_a_failed_write_names_the_file_and_keeps_the_old_one(saved, tmp_path):
 def test_a_damaged_cache_is_mended(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
-    first = logreg("fit", DEFAULT_CSV, FORMULA)
+    first = logreg("fit", DEFAULT_CSV, FORMULA, "--engine", "jax")
     entries = list((tmp_path / "logreg_jax").iterdir())
     for entry in entries:
         os.truncate(entry, 20)
-    second = logreg("fit", DEFAULT_CSV, FORMULA)
+    second = logreg("fit", DEFAULT_CSV, FORMULA, "--engine", "jax")
     assert (second.stdout, second.stderr) == (first.stdout, "")
     assert min(entry.stat().st_size for entry in entries) > 20
 
@@ -249,17 +244,3 @@ def test_names_from_the_data_stay_text(multinomial, tmp_path):
     assert "&lt;script&gt;$\\frac$" in plots[0]
     assert not re.search("<script|<u>|\x1b", "".join([page, *plots, model.summary()._repr_html_()]))
     assert "\x1b" not in str(model.summary())
-
-
-def test_heavy_imports_wait(saved):
-    loaded = "; print(sorted({'jax', 'pandas', 'optax', 'matplotlib'} & set(sys.modules)))"
-    assert python("import sys, logreg_jax.cli" + loaded) == "[]\n"
-    assert (
-        python(
-            f"import sys, logreg_jax as lr; lr.load('{saved}').predict('{DEFAULT_CSV}')" + loaded
-        )
-        == "[]\n"
-    )
-    assert (
-        python("import sys, logreg_jax as lr; lr.fit([1, 2, 3], [0, 1, 0])" + loaded) == "['jax']\n"
-    )

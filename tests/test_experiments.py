@@ -89,6 +89,7 @@ def test_a_numeric_grid_is_one_vmap_that_equals_single_fits_and_repeats(tmp_path
         ("[grid]\nmodel.l3 = [1]", "Unknown key"),
         ("[gird]", "Did you mean 'grid'"),
         ('[model]\nl2 = "1"', "model.l2 must be a number"),
+        ('[solver]\nname = "gd"\nengine = "numpy"', "run on JAX"),
         ('[solver]\nname = "adamm"', "Did you mean 'adam'"),
     ],
 )
@@ -174,8 +175,7 @@ def test_a_short_sgd_run_is_plotted_by_step_against_the_exact_optimum(tmp_path, 
     )
     assert [row["steps"] for row in results] == [10, 10]
     assert list(pd.read_csv(tmp_path / "out/histories/0.csv").step) == [0, 5, 10]
-    config = read_points(tmp_path / "run.toml")[0].config
-    sample = running.make_sample(config.data, config.split, False, tmp_path, 0)
+    sample = running.make_samples(read_points(tmp_path / "run.toml"), tmp_path, 0)[0]
     least = lr.fit(sample.data[~sample.held_out], sample.y[~sample.held_out]).cost
     for line, row in zip(drawn["convergence"].lines, results, strict=True):
         assert list(line.get_xdata()) == [0, 5, 10]
@@ -206,3 +206,25 @@ def test_a_search_and_its_final_fit_standardise_as_the_library_does(task, tmp_pa
     else:
         expected = lr.cross_validate(table, "y ~ x", count=5, folds=5).model.coef
     close(row["coef.x"], expected[0], 1e-4)
+
+
+def test_scores_see_the_columns_of_a_fit_without_an_intercept(tmp_path):
+    table = pd.DataFrame({"g": list("abc") * 20, "y": [0, 1, 1, 0, 1] * 12})
+    table.to_csv(tmp_path / "data.csv", index=False)
+    (row,) = run('[data]\nfile = "data.csv"\nformula = "y"\n[model]\nintercept = false', tmp_path)
+    close([row[f"coef.g[{level}]"] for level in "abc"], [np.log(3 / 2)] * 3, 1e-4)
+    close(row["train_loss"], row["cost"])
+
+
+def test_a_split_is_checked_for_repeated_ids_and_stops_training_early(tmp_path):
+    table = pd.DataFrame({"id": np.arange(200) // 2, "x": np.arange(200) % 7, "w": [1, 2] * 100})
+    table.loc[0, "x"], table.loc[1, "w"] = np.nan, np.nan
+    table.assign(y=[0, 1, 1, 0, 1] * 40).to_csv(tmp_path / "data.csv", index=False)
+    checked, trained = run(
+        "variants = [{model.check = true}, {solver = {batch_size=8, epochs=99, patience=1}}]\n"
+        '[data]\nfile = "data.csv"\nformula = "y ~ x"\nweights = "w"\n[split]\nvalidation = 0.5',
+        tmp_path,
+    )
+    assert (checked["status"], trained["status"]) == ("converged", "early_stopped")
+    summary = json.loads((tmp_path / "out/summaries/0.json").read_text())
+    assert "id" in json.dumps(summary["assumptions"]) and summary["n_dropped"] == 2

@@ -6,6 +6,8 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
+import sys
 from importlib.util import resolve_name
 
 import jax
@@ -13,22 +15,19 @@ import numpy as np
 import pytest
 
 import logreg_jax as lr
-from tests.support import ROOT, close, invoke
+from tests.support import DEFAULT_CSV, FORMULA, ROOT, close, invoke, python
 
 LAYERS = [
-    "__init__ errors status records threads",
-    "coefficients display machine matrices output processes progress schema spool",
-    "core tables",
-    "dependences labels rows",
-    "inputs solvers",
-    "dataset estimation prediction solving weights",
-    "model storage summary task",
-    "assembly",
-    "fitting stats",
-    "resampling",
-    "gradcheck report sklearn",
-    "experiment",
-    "cli __main__",
+    "__init__ errors status",
+    "runtime",
+    "core",
+    "data",
+    "rows",
+    "solvers",
+    "model",
+    "fitting",
+    "stats resampling",
+    "report gradcheck sklearn experiment cli __main__",
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
 MODULES = {
@@ -36,10 +35,6 @@ MODULES = {
     for path in (ROOT / "logreg_jax").rglob("*.py")
 }
 HOMES = {f"logreg_jax.{name}": home for name, home in lr._HOME_OF.items()}
-# `model.summary()` and `model.save()` call, late, the modules that are built on `Model`.
-CONVENIENCES = {
-    ("logreg_jax.model.fitted", f"logreg_jax.{name}") for name in ("storage", "summary")
-}
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -52,7 +47,7 @@ def imports(source, package):
             case ast.ImportFrom(module=module, names=names, level=level):
                 base = resolve_name("." * level + (module or ""), package)
                 named = [f"{base}.{alias.name}" for alias in names]
-            case ast.Call(args=[ast.Constant(value=str(name))]) if name in MODULES:
+            case ast.Constant(value=str(name)) if name in MODULES and "." in name:
                 named = [name]
             case _:
                 continue
@@ -70,12 +65,13 @@ def part_of(module):
 @pytest.mark.parametrize(
     "source",
     [
-        "import logreg_jax.fitting as f",
+        "import logreg_jax.fitting.fit as f",
         "import logreg_jax",
-        "from logreg_jax import fitting",
+        "from logreg_jax.fitting import fit",
         "from logreg_jax import fit",
-        "from .. import fitting",
-        "def late(): from ..fitting import fit",
+        "from .. import fit",
+        "def late(): from ..fitting.fit import fit",
+        "if TYPE_CHECKING: from logreg_jax.fitting.fit import fit",
         "import_module('logreg_jax.fitting.fit')",
     ],
 )
@@ -90,11 +86,62 @@ def test_imports_point_one_way_and_make_no_circle():
         for imported in imports(path.read_text(), package):
             ours, theirs = part_of(module), part_of(imported)
             assert LEVEL[theirs] <= LEVEL[ours], f"{module} imports {imported}"
-            if (module, imported) not in CONVENIENCES:
-                modules.add(module, imported)
-                parts.add(ours, *{theirs} - {ours})
+            modules.add(module, imported)
+            parts.add(ours, *{theirs} - {ours})
     modules.prepare()  # raises CycleError, which lists the circle
     parts.prepare()
+
+
+def test_the_top_is_small_and_only_rows_reads_its_raw_matrix():
+    assert len(list((ROOT / "logreg_jax").glob("*.py"))) <= 6
+    readers = {part_of(m) for m, path in MODULES.items() if re.search(r"\._X\b", path.read_text())}
+    assert readers == {"rows"}
+
+
+SMALL_JOBS = f"""
+import sys, logreg_jax as lr
+from logreg_jax.cli import dispatch
+def check(job, unwanted=("jax", "pandas", "optax", "rich", "matplotlib")):
+    assert not (loaded := set(unwanted) & set(sys.modules)), (job, loaded)
+data, formula = {str(DEFAULT_CSV)!r}, {FORMULA!r}
+assert dispatch(["fit", data, formula, "--out", "OUT/model.json"]) == 0
+assert dispatch(["predict", "OUT/model.json", data]) == 0
+check("the command"), check("the command", ["scipy"])
+model = lr.fit(data, formula)
+check(repr(model.summary()))
+for job in lr.term_tests, lr.profile_intervals, lr.marginal_effects, lr.check_assumptions:
+    check(repr(job(model, data)))
+check(repr(lr.bootstrap(data, formula, replicates=20)))
+check(repr(lr.cross_validate(data, formula, count=5)))
+lr.write_report(model, data, out="OUT/report.html")
+check("the report", ["jax", "pandas"])
+"""
+
+
+def test_small_jobs_import_nothing_heavy(tmp_path):
+    python(SMALL_JOBS.replace("OUT", str(tmp_path)))
+
+
+TYPED_PROGRAM = """
+import numpy as np, logreg_jax as lr
+X, y = np.ones((3, 1)), np.ones(3)
+reveal_type(lr.fit(X, y, l2=3, engine="jax"))  # Revealed type is "logreg_jax.model.fitted.Model"
+fits: lr.Path = lr.path("table.csv", "y ~ x", l1=[2, 1], weights="w")
+lr.fitt(X, y)  # has no attribute "fitt"
+lr.fit(X, y, lambda_=3)  # Unexpected keyword argument "lambda_"
+lr.fit(X, y, l2="3")  # incompatible type "str"
+lr.bootstrap(X, y, lambda_=3)  # Unexpected keyword argument "lambda_"
+"""
+
+
+def test_mypy_sees_the_public_names_and_keywords(tmp_path):
+    (program := tmp_path / "program.py").write_text(TYPED_PROGRAM)
+    command = [sys.executable, "-m", "mypy", program]
+    printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
+    said = dict(re.findall(r"program.py:(\d+): (?:error|note(?=: Revealed)): (.*)", printed))
+    for number, line in enumerate(TYPED_PROGRAM.splitlines(), 1):
+        expected, found = line.partition("# ")[2], said.get(str(number), "")
+        assert expected in found if expected else not found, line
 
 
 @pytest.mark.parametrize(
@@ -117,7 +164,9 @@ def test_close_can_fail(actual, expected):
 
 
 def test_public_names_have_docstrings():
-    assert [name for name in lr.__all__ if not getattr(lr, name).__doc__] == []
+    docs = {name: getattr(lr, name).__doc__ for name in lr.__all__}
+    # A dataclass or a named tuple without one gets its signature.
+    assert [name for name, doc in docs.items() if not doc or doc.startswith(f"{name}(")] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

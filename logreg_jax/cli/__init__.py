@@ -1,48 +1,55 @@
-"""The `logreg` command: parse, call, print. Heavy imports wait until a command runs."""
+"""The `logreg` command: parse, call, print. Only the chosen command's module is imported."""
 
 import gc
 import os
 import sys
+from importlib import import_module
 
-import typer
-
-from logreg_jax.cli import fit, predict, research, score
 from logreg_jax.cli.hosting import cache_compilations, checked_stdout, clean_up_on_sigterm
-from logreg_jax.cli.shared import BAD_INPUT, expanded
-from logreg_jax.errors import InputError, printable
+from logreg_jax.cli.parsing import parse
+from logreg_jax.errors import InputError, printable, unknown
 
-app = typer.Typer(
-    help="Logistic regression on JAX: from a table to coefficients and decisions.",
-    add_completion=False,
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
-for command in (
-    fit.fit,
-    predict.predict,
-    score.evaluate,
-    score.report,
-    research.gradcheck,
-    research.run,
-):
-    app.command()(expanded(command))
+BAD_INPUT, INTERRUPTED = 2, 130
+COMMANDS = {
+    "fit": "Fit a model to a table, and print its summary.",
+    "predict": "Predict each row's probability and class, as CSV.",
+    "evaluate": "Score a model on labelled rows, and choose its threshold.",
+    "report": "Write one self-contained HTML page about a model.",
+    "gradcheck": "Verify gradients and Hessians against finite differences.",
+    "run": "Run an experiment from a config.",
+}
+USAGE = """usage: logreg COMMAND [--help] ...
+
+Logistic regression on JAX: from a table to coefficients and decisions.
+"""
+
+
+def dispatch(words: list[str]) -> int:
+    """Run a command line, and return its exit code."""
+    if not words or words[0] in ("-h", "--help"):
+        print(USAGE, *(f"  {name:11}{purpose}" for name, purpose in COMMANDS.items()), sep="\n")
+        return 0 if words else BAD_INPUT
+    name, *rest = words
+    if name not in COMMANDS:
+        raise unknown("command", name, COMMANDS)
+    command = import_module(f"{__name__}.{name}")
+    return command.run(**parse(name, COMMANDS[name], command.ARGUMENTS, rest)) or 0
 
 
 def main() -> None:
+    gc.set_threshold(200_000)  # imports would otherwise spend a fifth of their time collecting
     cache_compilations()
     clean_up_on_sigterm()
-    gc.set_threshold(200_000)  # importing JAX would otherwise spend a fifth of its time collecting
-    sys.setswitchinterval(1e-4)  # or the threads that read a file wait on that import at every call
     try:
         with checked_stdout():
-            app(prog_name="logreg")
+            sys.exit(dispatch(sys.argv[1:]))
     except (InputError, OSError, MemoryError) as error:
         print(f"logreg: {printable(_describe(error))}", file=sys.stderr)
         if isinstance(error, ConnectionAbortedError):
             os._exit(BAD_INPUT)  # JAX's exit handler would wait for the process that is gone
         sys.exit(BAD_INPUT)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
     finally:
         gc.freeze()  # nor is there any point in collecting on the way out
 

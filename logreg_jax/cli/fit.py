@@ -1,175 +1,120 @@
 """`logreg fit`."""
 
 import os
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Argument, Exit, Option
-
-import logreg_jax as lr
-from logreg_jax.cli.fit_options import Cluster, Inference, ModelOptions, Resampling, SolverOptions
-from logreg_jax.cli.shared import (
-    NOT_CONVERGED,
-    AsJson,
-    DataFile,
-    Reading,
-    flag,
-    note,
-    numbers,
-    protect,
-    rereadable,
-    show,
-)
+from logreg_jax.cli import fit_options as flags
+from logreg_jax.cli.parsing import take
+from logreg_jax.cli.shared import READING, note, protect, rereadable, show
+from logreg_jax.data.dataset import read_dataset
+from logreg_jax.data.table import ReadOptions
 from logreg_jax.errors import InputError
+from logreg_jax.experiment.jobs import Job
+from logreg_jax.runtime import processes
+from logreg_jax.runtime.display import Shown
+from logreg_jax.solvers.choice import by_name, minibatch_by_name
 from logreg_jax.status import ANSWERED, EXPLANATIONS
 
+ARGUMENTS = flags.ARGUMENTS
+NOT_CONVERGED = 3
 # Below this, a history costs nothing noticeable, and it gives the report its convergence plot.
 SMALL_FILE_BYTES = 20 << 20
 
 
-def fit(
-    data: DataFile,
-    formula: Annotated[
-        str, Argument(help="Such as 'y ~ a + b', or just the outcome for all other columns.")
-    ],
-    *,
-    out: Annotated[str | None, Option(help="Save the model to this JSON file.")] = None,
-    as_json: AsJson = False,
-    l2: Annotated[
-        str | None, Option("--l2", help="The ridge penalty, 1/C. A list with commas for a grid.")
-    ] = None,
-    l1: Annotated[
-        str | None, Option("--l1", help="The lasso penalty. A list with commas for a grid.")
-    ] = None,
-    firth: Annotated[
-        bool, flag("firth", "Firth's bias-reduced fit, finite under separation.")
-    ] = False,
-    covariance: Annotated[str, Option(help="auto, model, HC0 to HC3, CR0 or none.")] = "auto",
-    cluster: Annotated[
-        str | None, Option(help="A column of ids, for cluster-robust errors.")
-    ] = None,
-    threshold: Annotated[
-        float, Option(help="The probability from which the event is predicted.")
-    ] = 0.5,
-    history: Annotated[bool, flag("history", "Keep each step's cost in the saved model.")] = False,
-    model_options: ModelOptions,
-    inference: Inference,
-    resampling: Resampling,
-    solving: SolverOptions,
-    reading: Reading,
-    distributed: Cluster,
-) -> None:
-    """Fit a model to a table, and print its summary."""
-    protect([data, formula, solving.validation], out, resampling.plot, solving.checkpoint)
-    penalty: dict[str, Any] = {"l1": numbers("l1", l1), "l2": numbers("l2", l2)}
-    _refuse_bad_pairings(resampling, penalty, firth or solving != SolverOptions(), out, inference)
-    data = distributed.join(data)
-    common = model_options.keywords() | {"options": reading.options()}
-    single = common | {name: values[0] if values else 0.0 for name, values in penalty.items()}
-    single["cluster"] = cluster
+def run(
+    data: str,
+    formula: str,
+    out: str | None = None,
+    plot: str | None = None,
+    json: bool = False,
+    **given: Any,
+) -> int:
+    protect([data, formula, given.get("validation")], out, plot, given.get("checkpoint"))
+    _refuse_bad_pairings(given, out, plot)
+    cluster, batched = take(given, flags.CLUSTER), "batch_size" in given
+    settings, process_id = _settings(given), cluster.get("process_id")
+    if cluster:
+        processes.start(cluster.get("coordinator", ""), cluster.get("processes"), process_id)
+        data = data.replace("{process}", str(process_id))
     with rereadable(data) as file:
-        extras = _search(file, formula, resampling, cluster, common | penalty)
-        if resampling.path:
-            show(as_json, extras["path"])
-            raise Exit(0 if set(extras["path"].status) <= set(ANSWERED) else NOT_CONVERGED)
-        if resampling.cv:
-            model = extras["cv"].model
-        else:
-            alone = distributed == Cluster()
-            history |= bool(out) and alone and solving == SolverOptions() and _is_small(file)
-            model = lr.fit(
-                file,
-                formula,
-                firth=firth,
-                covariance=_covariance_kind(covariance),
-                solver=solving.build(resampling.seed),
-                history=history,
-                **single,
-            )
-        model = model.with_threshold(threshold)
-        if model.status in ANSWERED:
-            extras |= _infer(model, file, formula, inference, common["options"])
-        if resampling.bootstrap is not None:
-            extras["bootstrap"] = lr.bootstrap(
-                file, formula, replicates=resampling.bootstrap, seed=resampling.seed, **single
-            )
-    if not distributed.process_id:
+        if out and not cluster and settings["solver"] == "auto" and _is_small(file):
+            settings["history"] = True
+        job = Job.of(settings)
+        with processes.together():
+            rows = read_dataset(file, formula, job.spec)
+        if job.task == "path":
+            _draw(job.task, fits := job.path(rows), plot)
+            show(fits, json)
+            return 0 if set(fits.status) <= set(ANSWERED) else NOT_CONVERGED
+        findings = job.run(rows, file, formula)
+    model = findings.model
+    if job.task == "cv":
+        _draw(job.task, findings.extras["cv"], plot)
+    if not process_id:
         if out and model.status != "diverged":
             model.save(out)
-        show(as_json, model, **extras)
-    cut_short = model.method.steps == model_options.max_steps
-    trained = solving.batch_size is not None and model.status == "max_steps" and not cut_short
-    if model.status not in ANSWERED and not trained:
-        note(f"logreg: the fit ended as {model.status!r}. {EXPLANATIONS[model.status]}")
-        raise Exit(NOT_CONVERGED)
+        show(findings, json)
+    trained = batched and model.status == "max_steps" and model.method.steps != job.spec.max_steps
+    if model.status in ANSWERED or trained:
+        return 0
+    note(f"logreg: the fit ended as {model.status!r}. {EXPLANATIONS[model.status]}")
+    return NOT_CONVERGED
 
 
-def _refuse_bad_pairings(
-    asked: Resampling, penalty: dict[str, Any], own_solver: bool, out: Any, inference: Inference
-) -> None:
-    searching, resampled = asked.path or asked.cv, asked.bootstrap is not None
-    listed = any(len(values or ()) > 1 for values in penalty.values())
-    tuned = (asked.groups, asked.scoring, asked.choose) != (None, "deviance", "best")
-    if (searching or resampled) and own_solver:
-        raise InputError("--path, --cv and --bootstrap run the default solver, without --firth.")
-    if (asked.plot or listed) and not searching:
+def _refuse_bad_pairings(given: dict[str, Any], out: str | None, plot: str | None) -> None:
+    listed = any(len(given.get(name, ())) > 1 for name in ("l1", "l2"))
+    one_model = {"cv", "bootstrap", *(flag.keyword for flag in flags.INFERENCE)}
+    if (plot or listed) and not given.keys() & {"path", "cv"}:
         raise InputError("--plot and lists of penalties need --path or --cv.")
-    if asked.path and (out or asked.cv or resampled or inference != Inference()):
+    if "path" in given and (out or given.keys() & one_model):
         raise InputError("--path gives many fits and no one model. Use --cv to choose one.")
-    if tuned and not asked.cv:
+    if given.keys() & {"groups", "scoring", "choose"} and "cv" not in given:
         raise InputError("--groups, --scoring and --choose need --cv.")
-    if asked.cv and resampled:
+    if "cv" in given and "bootstrap" in given:
         raise InputError("Choose the penalty with --cv first, then give it to --bootstrap's run.")
+    for flag in flags.MINI_BATCHES:
+        if flag.keyword in given and "batch_size" not in given:
+            raise InputError(f"{flag.names[0]} is for mini-batches, so it needs --batch-size.")
+
+
+def _settings(given: dict[str, Any]) -> dict[str, Any]:
+    """The flags as `Job.of` takes them."""
+    penalties, batches = take(given, flags.PENALTIES), take(given, flags.MINI_BATCHES)
+    settings = given | {"options": ReadOptions(**take(given, READING))}
+    solver = given.get("solver", "auto"), given.get("step_size")
+    seed = given.get("seed", 0)
+    settings["solver"] = (
+        minibatch_by_name(*solver, seed=seed, **batches) if batches else by_name(*solver)
+    )
+    if "path" in given or "cv" in given:
+        settings |= {"task": "cv" if "cv" in given else "path", "grid": penalties}
+    else:
+        settings |= {name: values[0] for name, values in penalties.items()}
+    if "cv" in given:
+        settings["folds"] = int(given["cv"]) if given["cv"].isdecimal() else given["cv"]
+    if "bootstrap" in given:
+        settings |= {"task": "bootstrap", "replicates": given["bootstrap"]}
+    for name in given.keys() & {"class_weight", "penalty_factor"}:
+        settings[name] = _assignments(name, given[name])
+    return settings
+
+
+def _assignments(name: str, texts: list[str]) -> dict[str, float] | str:
+    if (name, texts) == ("class_weight", ["balanced"]):
+        return "balanced"
+    try:
+        return {text.rpartition("=")[0]: float(text.rpartition("=")[2]) for text in texts}
+    except ValueError:
+        raise InputError(f"--{name.replace('_', '-')} takes NAME=NUMBER, not {texts!r}.") from None
 
 
 def _is_small(file: str) -> bool:
     return os.path.isfile(file) and os.path.getsize(file) < SMALL_FILE_BYTES
 
 
-def _covariance_kind(text: str) -> str | None:
-    if text.lower() == "none":
-        return None
-    return text.upper() if text[-1:].isdigit() else text
-
-
-def _search(
-    file: str, formula: str, asked: Resampling, cluster: str | None, keywords: dict[str, Any]
-) -> dict[str, Any]:
-    """The path or the cross-validation, if either was asked for."""
-    keywords = keywords | {"l1_ratio": asked.l1_ratio, "count": asked.count}
-    if asked.path:
-        result = lr.path(file, formula, **keywords)
-    elif asked.cv:
-        counted = asked.cv.isdecimal()
-        result = lr.cross_validate(
-            file,
-            formula,
-            folds=int(asked.cv) if counted else asked.cv,
-            groups=asked.groups or (cluster if counted else None),
-            seed=asked.seed,
-            scoring=asked.scoring,
-            choose=asked.choose,
-            **keywords,
-        )
-    else:
-        return {}
-    if asked.plot:
+def _draw(task: str, search: Shown, file: str | None) -> None:
+    if file:
         from logreg_jax.report import canvas, plots
 
-        draw: Any = plots.path if asked.path else plots.cross_validation
-        canvas.save(draw(result, canvas.new_axes(7, 4.5)), asked.plot)
-    return {"path" if asked.path else "cv": result}
-
-
-def _infer(model: Any, file: str, formula: str, wanted: Inference, options: Any) -> dict[str, Any]:
-    functions = {
-        "profile": wanted.profile and lr.profile_intervals,
-        "tests": wanted.tests and lr.term_tests,
-        "effects": wanted.effects and lr.marginal_effects,
-        "assumptions": wanted.check and lr.check_assumptions,
-    }
-    labels = formula if formula.endswith(".npy") else None
-    return {
-        name: function(model, file, labels, options=options)
-        for name, function in functions.items()
-        if function
-    }
+        draw: Any = plots.path if task == "path" else plots.cross_validation
+        canvas.save(draw(search, canvas.new_axes(7, 4.5)), file)

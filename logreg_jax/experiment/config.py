@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 from logreg_jax.data.table import Label, ReadOptions
 from logreg_jax.errors import InputError, unknown
+from logreg_jax.experiment.jobs import Job
 from logreg_jax.runtime.output import PathArgument
 from logreg_jax.runtime.schema import build
+from logreg_jax.solvers.choice import by_name, minibatch_by_name
 
 MOST_POINTS = 10_000
 MOST_SIMULATED_ENTRIES = 2 * 10**9
-TASKS = ("fit", "path", "cv", "bootstrap")
 
 
 @dataclass(frozen=True)
@@ -33,28 +34,18 @@ class Simulation:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        _require(
-            (self.coef is None) != (self.columns is None),
-            "A simulation needs either coef or columns.",
-        )
-        _require(
-            min(self.rows, self.width) > 0, "A simulation needs at least one row and one column."
-        )
-        _require(
-            self.rows * self.width <= MOST_SIMULATED_ENTRIES,
-            f"A simulation may have at most {MOST_SIMULATED_ENTRIES:,} entries.",
-        )
-        _require(
-            len(set(self.names or range(self.width))) == self.width,
-            "A simulation needs one name for each column.",
-        )
-        _require(
-            0 <= self.correlation < 1 and self.sd > 0 and self.seed >= 0,
-            "A simulation needs 0 ≤ correlation < 1, sd > 0 and seed ≥ 0.",
-        )
-        _require(
-            self.dtype in ("float64", "float32"), "A simulation's dtype is float64 or float32."
-        )
+        if (self.coef is None) == (self.columns is None):
+            raise InputError("A simulation needs either coef or columns.")
+        if min(self.rows, self.width) < 1:
+            raise InputError("A simulation needs at least one row and one column.")
+        if self.rows * self.width > MOST_SIMULATED_ENTRIES:
+            raise InputError(f"A simulation may have at most {MOST_SIMULATED_ENTRIES:,} entries.")
+        if self.names is not None and not len(self.names) == len(set(self.names)) == self.width:
+            raise InputError("A simulation needs one name for each column.")
+        if not (0 <= self.correlation < 1 and self.sd > 0 and self.seed >= 0):
+            raise InputError("A simulation needs 0 ≤ correlation < 1, sd > 0 and seed ≥ 0.")
+        if self.dtype not in ("float64", "float32"):
+            raise InputError("A simulation's dtype is float64 or float32.")
 
     @property
     def width(self) -> int:
@@ -75,15 +66,13 @@ class DataConfig:
     options: ReadOptions | None = None
 
     def __post_init__(self) -> None:
-        _require(
-            (self.file is None) != (self.simulation is None),
-            "[data] needs either file or simulation.",
-        )
-        _require(self.file is None or self.formula, "data.formula must name the outcome.")
+        if (self.file is None) == (self.simulation is None):
+            raise InputError("[data] needs either file or simulation.")
+        if self.file is not None and not self.formula:
+            raise InputError("data.formula must name the outcome.")
         named = self.formula, self.positive, self.weights, self.offset, self.trials, self.cluster
-        _require(
-            self.file or named == (None,) * 6, "A simulation takes no formula or column names."
-        )
+        if self.simulation and any(name is not None for name in named):
+            raise InputError("A simulation takes no formula or column names.")
 
 
 @dataclass(frozen=True)
@@ -92,10 +81,8 @@ class SplitConfig:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        _require(
-            0 <= self.validation < 1 and self.seed >= 0,
-            "[split] needs 0 ≤ validation < 1 and seed ≥ 0.",
-        )
+        if not (0 <= self.validation < 1 and self.seed >= 0):
+            raise InputError("[split] needs 0 ≤ validation < 1 and seed ≥ 0.")
 
 
 @dataclass(frozen=True)
@@ -121,17 +108,8 @@ class ModelConfig:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if self.task not in TASKS:
-            raise unknown("model.task", self.task, TASKS)
-        _require(
-            min(self.l1, self.l2) >= 0 and math.isfinite(self.l1 + self.l2),
-            "model.l1 and model.l2 must be zero or more.",
-        )
-        _require(
-            self.task not in ("path", "cv") or not (self.l1 or self.l2),
-            "A path or cv makes its own penalties, from model.l1_ratio and model.count.",
-        )
-        _require(0 < self.threshold < 1, "model.threshold must lie between 0 and 1.")
+        if self.task in ("path", "cv") and (self.l1 or self.l2):
+            raise InputError("A path or cv makes its own penalties, from l1_ratio and count.")
 
 
 @dataclass(frozen=True)
@@ -141,6 +119,7 @@ class SolverConfig:
     max_steps: int | None = None
     tol: float = 1e-4
     precision: str = "auto"
+    engine: str = "auto"
     batch_size: int | None = None
     epochs: int = 10
     schedule: str = "constant"
@@ -148,14 +127,16 @@ class SolverConfig:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        _require(
-            0 <= (self.max_steps or 0) <= 10**7 and self.tol >= 0,
-            "[solver] needs 0 ≤ max_steps ≤ 10⁷ and tol ≥ 0.",
-        )
-        _require(
-            self.batch_size or (self.schedule, self.patience) == ("constant", None),
-            "solver.schedule and solver.patience are for mini-batches, so they need batch_size.",
-        )
+        if (self.max_steps or 0) > 10**7:
+            raise InputError("solver.max_steps may be at most 10⁷.")
+        if not self.batch_size and (self.schedule != "constant" or self.patience is not None):
+            raise InputError("solver.schedule and solver.patience need batch_size.")
+
+    def build(self) -> object:
+        if self.batch_size is None:
+            return by_name(self.name, self.step_size)
+        plan = {"batch_size": self.batch_size, "epochs": self.epochs, "seed": self.seed}
+        return minibatch_by_name(self.name, self.step_size, self.schedule, **plan)
 
 
 @dataclass(frozen=True)
@@ -177,13 +158,18 @@ class Config:
 class Point(NamedTuple):
     changes: dict[str, Any]  # by dotted key
     config: Config
+    job: Job
+
+    @classmethod
+    def of(cls, changes: dict[str, Any], config: Config) -> "Point":
+        keys = vars(config.data) | vars(config.solver) | vars(config.model)
+        job = Job.of(keys | {"solver": config.solver.build(), "history": True})
+        return cls(changes, config, job)
 
     @property
     def label(self) -> str:
-        return (
-            ", ".join(f"{key.rpartition('.')[2]}={value}" for key, value in self.changes.items())
-            or "fit"
-        )
+        changes = (f"{key.rpartition('.')[2]}={value}" for key, value in self.changes.items())
+        return ", ".join(changes) or "fit"
 
 
 def read_points(path: PathArgument) -> list[Point]:
@@ -196,17 +182,13 @@ def read_points(path: PathArgument) -> list[Point]:
         variants = build(tuple[dict[str, Any], ...], variants or [{}], "variants")
         grid = _dotted(build(dict[str, Any], grid, "grid"))
         for key, values in grid.items():
-            _require(isinstance(values, list) and values, f"grid.{key} must be a list of values.")
-        count = len(variants) * math.prod(map(len, grid.values()))
-        _require(
-            count <= MOST_POINTS,
-            f"The grid has {count:,} points, over the limit of {MOST_POINTS:,}.",
-        )
+            if not (isinstance(values, list) and values):
+                raise InputError(f"grid.{key} must be a list of values.")
+        if (count := len(variants) * math.prod(map(len, grid.values()))) > MOST_POINTS:
+            raise InputError(f"The grid has {count:,} points, over the limit of {MOST_POINTS:,}.")
         combinations = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
-        changes = [
-            _dotted(variant) | combination for variant in variants for combination in combinations
-        ]
-        return [Point(some, build(Config, _changed(document, some), "")) for some in changes]
+        changes = [_dotted(variant) | values for variant in variants for values in combinations]
+        return [Point.of(some, build(Config, _changed(document, some), "")) for some in changes]
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except (ValueError, RecursionError) as error:
@@ -216,23 +198,15 @@ def read_points(path: PathArgument) -> list[Point]:
 def _dotted(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in table.items():
-        flat |= (
-            _dotted(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-        )
+        name = prefix + key
+        flat |= _dotted(value, f"{name}.") if isinstance(value, dict) else {name: value}
     return flat
 
 
 def _changed(table: Any, changes: dict[str, Any]) -> Any:
     for key, value in changes.items():
         first, _, rest = key.partition(".")
-        _require(
-            isinstance(table, dict) and first not in ("grid", "variants"),
-            f"{key!r} is not a setting that can vary.",
-        )
+        if not isinstance(table, dict) or first in ("grid", "variants"):
+            raise InputError(f"{key!r} is not a setting that can vary.")
         table = table | {first: _changed(table.get(first, {}), {rest: value}) if rest else value}
     return table
-
-
-def _require(condition: Any, message: str) -> None:
-    if not condition:
-        raise InputError(message)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from logreg_jax.core.families import log_probabilities, probabilities
+from logreg_jax.core.families import Binary
 from logreg_jax.core.layout import History
 from logreg_jax.experiment.trials import Trial
 from logreg_jax.report import plots
@@ -29,8 +29,8 @@ def figures(
         yield "convergence", _gradient_norms(histories, steps)
     for index, trial in enumerate(trials):
         for name, draw in {"path": plots.path, "cv": plots.cross_validation}.items():
-            if name in trial.extras:
-                yield f"{name}-{index}", draw(trial.extras[name], _axes())  # type: ignore[operator]
+            if trial.findings and name in trial.findings.extras:
+                yield f"{name}-{index}", draw(trial.findings.extras[name], _axes())  # type: ignore[operator]
     varied = list(trials[0].point.changes)
     if len(varied) == 1 and all(
         type(row.get(varied[0])) in (int, float) and "train_loss" in row for row in results
@@ -38,20 +38,17 @@ def figures(
         yield "sweep", _sweep(varied[0], results)
     dataset = trials[0].sample.dataset
     if len(dataset.names) == 1 and not dataset.multinomial and dataset.offset is None:
-        alike = [
-            t
-            for t in trials
-            if t.sample is trials[0].sample and np.isfinite([*t.coef, t.intercept]).all()
-        ]
-        if alike:
-            yield "fitted_curve", _fitted_curves(alike)
-        if descents := [
-            t
-            for t in alike
-            if t.history
-            and t.point.config.model == alike[0].point.config.model
-            and t.point.config.model.loss == "logistic"
-        ]:
+        yield from _one_predictor(trials)
+
+
+def _one_predictor(trials: list[Trial]) -> Iterator[tuple[str, Axes]]:
+    rows = trials[0].point.config.data, trials[0].point.config.split
+    alike = [t for t in trials if (t.point.config.data, t.point.config.split) == rows]
+    if alike := [t for t in alike if t.coef.shape == (1,) and np.isfinite(t.coef + t.intercept)]:
+        yield "fitted_curve", _fitted_curves(alike)
+        model = alike[0].point.config.model
+        descents = [t for t in alike if t.history and t.point.config.model == model]
+        if descents and model.loss == "logistic":
             yield "descent_path", _descent_paths(descents)
 
 
@@ -85,14 +82,13 @@ def _some_rows(trial: Trial) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 def _fitted_curves(trials: list[Trial]) -> Axes:
     (x, y, _), threshold = _some_rows(trials[0]), trials[0].point.config.model.threshold
-    ax = prepared(
-        _axes(), "Fitted curve", trials[0].sample.dataset.names[0], "probability of the event"
-    )
+    (name,) = trials[0].sample.dataset.names
+    ax = prepared(_axes(), "Fitted curve", name, "probability of the event")
     ax.plot(x, y, "|", color="#333333", alpha=0.3)
     grid = np.linspace(x.min(), x.max(), 200)
     for trial in trials:
         z, loss = trial.intercept + trial.coef[0] * grid, trial.point.config.model.loss
-        curve = {"logistic": probabilities(z), "squared": z, "hinge": z >= 0}[loss]
+        curve = {"logistic": Binary().probabilities(z), "squared": z, "hinge": z >= 0}[loss]
         (line,) = ax.plot(grid, curve, label=label(trial.point.label))
         for crossing in grid[1:][np.diff(curve >= threshold)]:
             ax.axvline(crossing, color=line.get_color(), linestyle=":")
@@ -104,28 +100,14 @@ def _descent_paths(trials: list[Trial]) -> Axes:
     ax = prepared(_axes(), "Descent over the loss surface", "intercept", "coefficient")
     for trial in trials:
         assert trial.history is not None
-        ax.plot(
-            trial.history.intercept,
-            trial.history.coef[:, 0],
-            ".-",
-            markersize=3,
-            label=label(trial.point.label),
-        )
+        steps = trial.history.intercept, trial.history.coef[:, 0]
+        ax.plot(*steps, ".-", markersize=3, label=label(trial.point.label))
     ax.margins(0.25)
     intercepts, slopes = np.linspace(*ax.get_xlim(), 50), np.linspace(*ax.get_ylim(), 50)
     x, y, weights = _some_rows(trials[0])
-
-    def loss(intercept: float, slope: float) -> float:
-        return float(
-            np.average(
-                -(log_probabilities(intercept + slope * x) * np.c_[1 - y, y]).sum(axis=1),
-                weights=weights,
-            )
-        )
-
-    surface = np.array([[loss(intercept, slope) for intercept in intercepts] for slope in slopes])
+    z = intercepts[:, None] + slopes[:, None, None] * x
+    surface = np.average(Binary().terms(z, y.astype(float)).loss, -1, weights)
     levels = np.unique(np.quantile(surface, np.linspace(0.05, 1, 14) ** 2))
-    ax.clabel(
-        ax.contour(intercepts, slopes, surface, levels, colors=GREY, linewidths=0.6), fontsize=7
-    )
+    contours = ax.contour(intercepts, slopes, surface, levels, colors=GREY, linewidths=0.6)
+    ax.clabel(contours, fontsize=7)
     return legend(ax)

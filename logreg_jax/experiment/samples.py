@@ -1,18 +1,15 @@
 """An experiment's rows: read or simulated, and split."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from logreg_jax.core.families import probabilities
+from logreg_jax.core.families import Binary
 from logreg_jax.data.dataset import Dataset, read_dataset
-from logreg_jax.data.formula.design import Design
-from logreg_jax.data.spec import DataSpec
-from logreg_jax.data.table import folded
 from logreg_jax.errors import InputError
-from logreg_jax.experiment.config import DataConfig, Simulation, SplitConfig
+from logreg_jax.experiment.config import Point, Simulation, SplitConfig
 from logreg_jax.runtime import processes
 from logreg_jax.runtime.spool import allocate
 
@@ -21,9 +18,8 @@ ROWS_AT_ONCE = 1 << 16
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    data: Any  # with `y` and `keywords`, the arguments of `fit`
+    data: Any  # with `y`, what the dataset was read from
     y: Any
-    keywords: dict[str, Any]
     dataset: Dataset
     held_out: np.ndarray
     true_coef: np.ndarray | None
@@ -32,16 +28,14 @@ class Sample:
     def weights(self) -> np.ndarray:
         return np.ones(self.dataset.n) if self.dataset.weights is None else self.dataset.weights
 
-    def weighted_for(self, chosen: np.ndarray) -> dict[str, Any]:
-        """The keywords under which only the `chosen` rows count."""
+    def only(self, chosen: np.ndarray) -> Dataset:
+        """Rows to open with `read_dataset`, in which the others have a weight of zero."""
+        rows = self.dataset
         if chosen.all():
-            return self.keywords
-        dataset = self.dataset
-        weights = chosen * dataset.given.get("weights", 1.0)
-        if dataset.complete is not None:  # `fit` will drop the incomplete rows again
-            spread = np.zeros(len(dataset.complete))
-            spread[dataset.complete], weights = weights, spread
-        return self.keywords | {"weights": weights}
+            return rows
+        weights = chosen * (rows.numbers("weights") if "weights" in rows.given else 1.0)
+        recipe = replace(rows.recipe, roles=rows.recipe.roles | {"weights": None})
+        return replace(rows, given=rows.given | {"weights": weights}, recipe=recipe)
 
 
 def simulate(plan: Simulation, process: int = 0) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -56,58 +50,43 @@ def simulate(plan: Simulation, process: int = 0) -> tuple[np.ndarray, np.ndarray
         rng.standard_normal(dtype=part.dtype, out=part)
         part *= plan.sd * (1 - plan.correlation) ** 0.5
         part += plan.mean + plan.sd * plan.correlation**0.5 * rng.standard_normal((len(part), 1))
-        y[start : start + len(part)] = rng.random(len(part)) < probabilities(
-            part @ coef + plan.intercept
-        )
+        chances = Binary().probabilities(part @ coef + plan.intercept)
+        y[start : start + len(part)] = rng.random(len(part)) < chances
     return X, y, coef
 
 
-def make_sample(
-    config: DataConfig, split: SplitConfig, multinomial: bool, folder: Path, process: int
-) -> Sample:
+def make_samples(points: list[Point], folder: Path, process: int) -> list[Sample]:
+    """One for each point. Points that read and split their rows alike share theirs."""
+    samples: dict[object, Sample] = {}
+    for point in points:
+        if (key := _reading(point)) not in samples:
+            samples[key] = _sample(point, folder, process)
+    return [samples[_reading(point)] for point in points]
+
+
+def _reading(point: Point) -> object:
+    config, spec = point.config, point.job.spec
+    return config.data, config.split, spec.multinomial, spec.intercept, spec.folds, spec.groups
+
+
+def _sample(point: Point, folder: Path, process: int) -> Sample:
+    source, split = point.config.data, point.config.split
     data: Any
     y: Any
-    if config.simulation is None:
-        data = str(folder / str(config.file).replace("{process}", str(process)))
-        y = config.formula
-        coef = None
+    if source.simulation is None:
+        data = str(folder / str(source.file).replace("{process}", str(process)))
+        y, coef = source.formula, None
     else:
-        data, y, coef = simulate(config.simulation, process)
-        data = (
-            data
-            if config.simulation.names is None
-            else dict(zip(config.simulation.names, data.T, strict=True))
-        )
-    roles = {
-        name: getattr(config, name)
-        for name in ("weights", "offset", "trials", "cluster")
-        if getattr(config, name)
-    }
-    spec = DataSpec(
-        **roles,
-        options=config.options,
-        positive=config.positive,
-        multinomial=multinomial,
-        weight_type=config.weight_type,
-    )
-    with processes.together():
-        dataset = read_dataset(data, y, spec)
-    design = dataset.recipe.design
-    if split.validation and design is not None and any(part.constants for part in design.parts):
+        data, y, coef = simulate(source.simulation, process)
+        if source.simulation.names:
+            data = dict(zip(source.simulation.names, data.T, strict=True))
+    with processes.together():  # class weights shape a fit, but not its scores
+        dataset = read_dataset(data, y, replace(point.job.spec, class_weight=None))
+    if split.validation and dataset.design and any(part.constants for part in dataset.design.parts):
         raise InputError(
             "center() and scale() would learn from the validation rows. Use standardize instead."
         )
-    if config.weights and design is not None and dataset.recipe.response is not None:
-        y = _without_column(y, dataset.recipe.response.text, config.weights, design)
-    keywords = roles | {"options": config.options}
-    return Sample(data, y, keywords, dataset, _held_out(dataset.y, split), coef)
-
-
-def _without_column(formula: str, outcome: str, name: str, design: Design) -> str:
-    """A split passes its weights as an array, so "all other columns" must be told of theirs."""
-    if folded(name) in map(folded, design.variables):
-        return formula
-    return f"{formula if '~' in formula else f'`{outcome}` ~ .'} - `{name}`"
+    return Sample(data, y, dataset, _held_out(dataset.y, split), coef)
 
 
 def _held_out(y: np.ndarray, split: SplitConfig) -> np.ndarray:

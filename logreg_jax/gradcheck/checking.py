@@ -1,44 +1,51 @@
 """`check_gradient`: choose the rows and points, and compare every method at each."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import DTypeLike
 
-from logreg_jax.data.dataset import read_dataset
-from logreg_jax.data.spec import DataSpec
+from logreg_jax.data.dataset import Dataset, read_dataset
+from logreg_jax.data.spec import DataSpec, Vector
+from logreg_jax.data.table import Label, ReadOptions
 from logreg_jax.errors import InputError, unknown
 from logreg_jax.fitting.fit import fit
 from logreg_jax.fitting.spec import non_negative, whole_number
 from logreg_jax.gradcheck import numerical, subject
 from logreg_jax.gradcheck.numerical import Costs, Sample
 from logreg_jax.gradcheck.result import Comparison, GradientCheck, Taylor
-from logreg_jax.gradcheck.subject import Subject
+from logreg_jax.gradcheck.subject import Function, Subject
 from logreg_jax.model.coefficients import INTERCEPT, uncentre
 from logreg_jax.runtime.machine import default_devices
 from logreg_jax.runtime.matrices import dense_rows, reject_non_finite
 
 MOST_ROWS, MOST_DIRECTIONS, MOST_PARAMETERS = 1000, 100, 5000
 DTYPES = ("float64", "float32")
+# By method: the gradient, and the Hessian times a vector if the method gives one.
+Methods = dict[str, tuple[np.ndarray, ...]]
 
 
 def check_gradient(
     data: Any = None,
     y: Any = None,
     *,
-    gradient: Callable[..., Any] | None = None,
-    cost: Callable[..., Any] | None = None,
-    loss: Callable[..., Any] | None = None,
-    regularizer: Callable[..., Any] | None = None,
+    gradient: Function | None = None,
+    cost: Function | None = None,
+    loss: Function | None = None,
+    regularizer: Function | None = None,
     logistic: bool | None = None,
     l2: float | None = None,
-    weights: Any = None,
-    offset: Any = None,
+    weights: Vector | None = None,
+    offset: Vector | None = None,
+    positive: Label | None = None,
+    options: ReadOptions | None = None,
     multinomial: bool = False,
-    dtypes: Sequence[str] | None = None,
+    dtypes: Sequence[DTypeLike] | None = None,
     seed: int = 0,
-    **keywords: Any,
 ) -> GradientCheck:
     """Compare derivatives of the cost with float64 finite differences, on the present device.
 
@@ -58,48 +65,44 @@ def check_gradient(
     """
     rng = np.random.default_rng(whole_number("seed", seed, 0))
     dtypes = dtypes or DTYPES[default_devices()[0].platform not in ("cpu", "gpu") :]
-    dtypes = [
-        np.dtype(dtype).name
-        for dtype in ([dtypes] if isinstance(dtypes, str) else dtypes)
-        if _known(dtype)
-    ]
+    kinds = [_dtype_name(dtype) for dtype in ([dtypes] if isinstance(dtypes, str) else dtypes)]
     if cost and loss:
         raise InputError("Pass cost or loss, not both.")
     functions, generated = [f for f in (gradient, cost) if f], data is None
     untested = [name for f in functions for name in subject.left_at_default(f)]
     data, y = _generate(rng, multinomial) if generated else (data, y)
-    sample, names, total = _sample(
-        data, y, weights, offset, non_negative("l2", l2 or 0), multinomial, rng, **keywords
+    spec = DataSpec(
+        weights=weights, offset=offset, positive=positive, options=options, multinomial=multinomial
     )
+    dataset = read_dataset(data, y, spec)
+    names = _coordinates(dataset)
+    sample = _sample(dataset, non_negative("l2", l2 or 0), rng)
     if functions or generated:
         given = {"l2": l2, "weights": weights, "offset": offset}
-        wanted = [
-            role
-            for role, value in given.items()
-            if value is None and all(role in subject.roles(f).values() for f in functions)
-        ]
-        sample = _with_made_up(sample, wanted, rng)
+        for role, value in _made_up(sample, rng).items():
+            if given[role] is None and all(role in subject.roles(f).values() for f in functions):
+                sample = replace(sample, **{role: value})
     for name, role in (pair for f in functions for pair in subject.roles(f).items()):
         if not np.any(getattr(sample, role)):
             untested.append(name)
-    tested = Subject(sample.outputs, cost, loss, regularizer)
+    tested = Subject(cost, loss, regularizer)
     if not tested.is_built_in and not subject.has_forward_mode(tested, sample):
         tested = tested._replace(forward=False)
         untested.append("forward mode, which a custom_vjp lacks")
-    checkers = [_Checker(tested, gradient, logistic, sample, names, dtype, rng) for dtype in dtypes]
+    checkers = [_Checker(tested, gradient, logistic, sample, names, kind, rng) for kind in kinds]
     comparisons = [found for checker in checkers for found in checker.comparisons()]
     scope = (
-        f"{len(sample.X):,} of {total:,} rows and all {len(names):,} coordinates on "
+        f"{len(sample.X):,} of {dataset.n:,} rows and all {len(names):,} coordinates on "
         f"{default_devices()[0].device_kind}, against finite differences "
         f"of {'the logistic cost' if checkers[0].held_to_logistic else 'the given function'}"
     )
     return GradientCheck(comparisons, checkers[0].taylor(), scope, tuple(dict.fromkeys(untested)))
 
 
-def _known(dtype: Any) -> bool:
-    if getattr(dtype, "__name__", str(dtype)) not in DTYPES:
+def _dtype_name(dtype: DTypeLike) -> str:
+    if (name := getattr(dtype, "__name__", str(dtype))) not in DTYPES:
         raise unknown("dtype", dtype, DTYPES)
-    return True
+    return name
 
 
 def _generate(rng: np.random.Generator, multinomial: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -110,46 +113,33 @@ def _generate(rng: np.random.Generator, multinomial: bool) -> tuple[np.ndarray, 
     return X, y
 
 
-def _with_made_up(sample: Sample, roles: list[str], rng: np.random.Generator) -> Sample:
+def _made_up(sample: Sample, rng: np.random.Generator) -> dict[str, Any]:
     """A mistake in the penalty, the weights or the offset shows only if there is one."""
     n, k = len(sample.X), sample.outputs
     # A quarter of the rows keep a logit of exactly zero at the origin, where losses hide a kink.
     offset = (rng.normal(0, 0.3, (k, n) if k > 1 else n) * (np.arange(n) % 4 > 0)).T
-    values: dict[str, Any] = {"l2": 2.0, "weights": rng.uniform(0.2, 3, n), "offset": offset}
-    return sample._replace(**{role: values[role] for role in roles})
+    return {"l2": 2.0, "weights": rng.uniform(0.2, 3, n), "offset": offset}
 
 
-def _sample(
-    data: Any,
-    y: Any,
-    weights: Any,
-    offset: Any,
-    l2: float,
-    multinomial: bool,
-    rng: np.random.Generator,
-    positive: Any = None,
-    options: Any = None,
-) -> tuple[Sample, list[str], int]:
-    spec = DataSpec(
-        weights=weights, offset=offset, positive=positive, options=options, multinomial=multinomial
-    )
-    dataset = read_dataset(data, y, spec)
-    counted = np.arange(dataset.n) if dataset.weights is None else np.flatnonzero(dataset.weights)
-    chosen = np.sort(rng.permutation(counted)[:MOST_ROWS])
+def _coordinates(dataset: Dataset) -> list[str]:
     names = [INTERCEPT, *dataset.names]
-    names = [f"{c}: {name}" for name in names for c in dataset.classes] if multinomial else names
+    if dataset.multinomial:
+        names = [f"{label}: {name}" for name in names for label in dataset.classes]
     if len(names) > MOST_PARAMETERS:
         raise InputError(
             f"A gradient check takes at most {MOST_PARAMETERS:,} parameters, not {len(names):,}."
         )
+    return names
+
+
+def _sample(dataset: Dataset, l2: float, rng: np.random.Generator) -> Sample:
+    counted = np.arange(dataset.n) if dataset.weights is None else np.flatnonzero(dataset.weights)
+    chosen = np.sort(rng.permutation(counted)[:MOST_ROWS])
     X = dense_rows(dataset.X, chosen).astype(float)
     if not np.isfinite(X).all():
         reject_non_finite(dataset.X, dataset.names)
-    vectors = (
-        None if v is None else v[chosen].astype(float)
-        for v in (dataset.y, dataset.weights, dataset.offset)
-    )
-    return Sample(X, *vectors, l2, len(dataset.classes) if multinomial else 1), names, dataset.n  # type: ignore[arg-type,call-arg]
+    y, weights, offset = jax.tree.map(lambda v: v[chosen].astype(float), dataset.vectors[:3])
+    return Sample(X, y, weights, offset, l2, len(dataset.classes) if dataset.multinomial else 1)
 
 
 class _Checker:
@@ -158,7 +148,7 @@ class _Checker:
     def __init__(
         self,
         tested: Subject,
-        gradient: Any,
+        gradient: Function | None,
         logistic: bool | None,
         sample: Sample,
         names: list[str],
@@ -166,8 +156,9 @@ class _Checker:
         rng: np.random.Generator,
     ) -> None:
         self._tested, self._gradient, self._names, self._dtype = tested, gradient, names, dtype
-        self._rows = subject.rows_in(sample, dtype)
-        self._sample = sample = Sample(*subject.rows_in(self._rows, np.float64), sample.outputs)  # type: ignore[call-arg]
+        self._rows = subject.cast(sample, dtype)
+        # The finite differences get the same rounded values, in float64.
+        self._sample = sample = subject.cast(self._rows, "float64")
         # A step of one unit in a coordinate moves no logit by more than one.
         self._sizes = np.repeat(abs(sample.with_ones), sample.outputs, axis=1)
         self._units = 1 / np.where(self._sizes.any(axis=0), self._sizes.max(axis=0), 1)
@@ -181,7 +172,7 @@ class _Checker:
             "zero": np.zeros(len(names)),
             "random point 1": self._random(rng, 2.0),
             "random point 2": self._random(rng, 6.0),
-            "the optimum": _optimum(sample, self._units),
+            "the optimum": _optimum(sample, len(names)),
             "the tails (|z| to 50)": self._random(rng, 50.0),
             "the far tails (|z| to 500)": self._random(rng, 500.0),
         }
@@ -196,31 +187,21 @@ class _Checker:
         return point.astype(self._dtype).astype(float)
 
     def _random(self, rng: np.random.Generator, largest_logit: float) -> np.ndarray:
-        point = (
-            rng.choice([-1, 1], len(self._units))
-            * rng.uniform(0.3, 1, len(self._units))
-            * self._units
-        )
-        return (
-            point
-            * largest_logit
-            / abs(self._sample.with_ones @ point.reshape(-1, self._sample.outputs)).max()
-        )
+        size = len(self._units)
+        point = rng.choice([-1, 1], size) * rng.uniform(0.3, 1, size) * self._units
+        logits = self._sample.with_ones @ point.reshape(-1, self._sample.outputs)
+        return point * largest_logit / abs(logits).max()
 
     def _own_costs(self, points: np.ndarray) -> np.ndarray:
         with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
-            return np.asarray(
-                subject.values(self._tested, points, subject.rows_in(self._sample, np.float64))
-            )
+            return np.asarray(subject.values(self._tested, points, self._sample))
 
-    def _methods(self, point: np.ndarray) -> dict[str, Any]:
+    def _methods(self, point: np.ndarray) -> Methods:
         at, across = point.astype(self._dtype), self._across.astype(self._dtype)
         with jax.enable_x64(self._dtype == "float64"), jax.default_matmul_precision("highest"):
             found = jax.device_get(subject.derivatives(self._tested, at, across, self._rows))
             if self._gradient is not None:
-                found["your gradient"] = (
-                    subject.hand_written(self._gradient, at, self._tested.outputs, self._rows),
-                )
+                found["your gradient"] = (subject.hand_written(self._gradient, at, self._rows),)
         return found
 
     def comparisons(self) -> Iterator[Comparison]:
@@ -239,7 +220,7 @@ class _Checker:
                 )
 
     def _worst(
-        self, methods: dict[str, Any], point: np.ndarray, directions: np.ndarray
+        self, methods: Methods, point: np.ndarray, directions: np.ndarray
     ) -> Iterator[tuple[str, str, int, np.ndarray]]:
         """For each quantity and method: the worst direction, with its value, the expected one and
         the tolerance."""
@@ -275,21 +256,12 @@ class _Checker:
         return Taylor(steps, abs(change), abs(change - steps * slope))
 
 
-def _optimum(sample: Sample, units: np.ndarray) -> np.ndarray:
-    try:
+def _optimum(sample: Sample, size: int) -> np.ndarray:
+    X, y, weights, offset, l2, outputs = vars(sample).values()
+    with suppress(InputError):  # the sampled rows lack a class
         model = fit(
-            sample.X,
-            sample.y,
-            weights=sample.weights,
-            offset=sample.offset,
-            l2=sample.l2,
-            multinomial=sample.outputs > 1,
-            covariance=None,
+            X, y, weights=weights, offset=offset, l2=l2, multinomial=outputs > 1, covariance=None
         )
-    except InputError:  # the sampled rows lack a class
-        return np.zeros(len(units))
-    return (
-        uncentre(model.theta, model.centre)
-        if len(model.theta) == len(units)
-        else np.zeros(len(units))
-    )
+        if len(model.theta) == size:
+            return uncentre(model.theta, model.centre)
+    return np.zeros(size)

@@ -1,25 +1,29 @@
 """The independent side of the check: a NumPy cost, and finite differences with error bounds."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import logsumexp
+
+from logreg_jax.runtime.engines import pytree, static
 
 EPS = np.finfo(np.float64).eps
 # Many points (M, P) to their costs (M,).
 Costs = Callable[[np.ndarray], np.ndarray]
 
 
-class Sample(NamedTuple):
-    """Rows in float64, holding values that the dtype under test represents exactly."""
+@pytree
+@dataclass(frozen=True)
+class Sample:
+    """The rows and the penalty that a cost is checked on."""
 
     X: np.ndarray
     y: np.ndarray
     weights: np.ndarray | None
     offset: np.ndarray | None
     l2: float
-    outputs: int
+    outputs: int = static()
 
     @property
     def with_ones(self) -> np.ndarray:
@@ -56,9 +60,8 @@ def _stencils(step: float) -> tuple[np.ndarray, np.ndarray]:
 
 def _in_batches(costs: Costs, points: np.ndarray) -> np.ndarray:
     flat = points.reshape(-1, points.shape[-1])
-    return np.concatenate([costs(flat[i : i + 144]) for i in range(0, len(flat), 144)]).reshape(
-        points.shape[:-1]
-    )
+    values = [costs(flat[i : i + 144]) for i in range(0, len(flat), 144)]
+    return np.concatenate(values).reshape(points.shape[:-1])
 
 
 def slopes(

@@ -1,11 +1,14 @@
 """What a gradient check found."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from logreg_jax.runtime.display import Shown, Summary, strict
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class Comparison(NamedTuple):
@@ -29,6 +32,9 @@ class Comparison(NamedTuple):
         """The error in tolerances: above 1 is a failure."""
         return self.error / self.tolerance if np.isfinite(self.error) else np.inf
 
+    def to_dict(self) -> dict[str, Any]:
+        return strict(self._asdict() | {"error": self.error, "passed": self.excess <= 1})
+
 
 class Taylor(NamedTuple):
     """|cost(β + hv) − cost(β)|, and that less h·∇cost·v, which falls as h² if ∇cost is right."""
@@ -40,6 +46,8 @@ class Taylor(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class GradientCheck(Shown):
+    """The comparisons of `check_gradient`. It is true if all of them passed."""
+
     comparisons: list[Comparison]
     taylor: Taylor
     scope: str
@@ -65,7 +73,7 @@ class GradientCheck(Shown):
         if not self.passed:
             raise AssertionError(repr(self))
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The Taylor remainders, on matplotlib axes."""
         from logreg_jax.report.plots import taylor
 
@@ -103,17 +111,9 @@ class GradientCheck(Shown):
         )
 
     def to_dict(self) -> dict[str, Any]:
-        def entry(comparison: Comparison) -> dict[str, Any]:
-            return comparison._asdict() | {
-                "error": comparison.error,
-                "passed": bool(comparison.excess <= 1),
-            }
-
-        return strict(
-            {
-                "passed": self.passed,
-                "untested": list(self.untested),
-                "worst": entry(self.worst),
-                "comparisons": [*map(entry, self.comparisons)],
-            }
-        )
+        return {
+            "passed": self.passed,
+            "untested": list(self.untested),
+            "worst": self.worst.to_dict(),
+            "comparisons": [comparison.to_dict() for comparison in self.comparisons],
+        }

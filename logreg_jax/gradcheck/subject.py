@@ -3,7 +3,8 @@
 import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,7 @@ from logreg_jax.gradcheck.numerical import Sample
 from logreg_jax.runtime.compiling import compiled
 from logreg_jax.runtime.engines import AnyArray, matmul
 
+Function = Callable[..., AnyArray]
 # The names by which a function may ask for each argument that the check can vary.
 SPELLINGS = {
     "l2": ("l2", "lam", "lambda_", "lmbda", "reg", "ridge"),
@@ -29,31 +31,32 @@ def as_params(point: AnyArray, outputs: int) -> Params:
     return Params(table[1:], table[0])
 
 
-def as_point(params: Any, xp: Any = jnp) -> AnyArray:
+def as_point(params: tuple[AnyArray, AnyArray], xp: ModuleType = jnp) -> AnyArray:
     coef, intercept = params
     return xp.concatenate([xp.ravel(xp.asarray(intercept)), xp.ravel(xp.asarray(coef))])
 
 
-def call(function: Callable[..., Any], params: Params, rows: tuple[Any, ...]) -> Any:
+def cast(rows: Sample, dtype: str) -> Sample:
+    return jax.tree.map(lambda array: np.asarray(array, dtype), rows)
+
+
+def call(function: Function, point: AnyArray, rows: Sample) -> AnyArray:
     """Call with (params, X, y), and those of l2, weights and offset that the function takes."""
-    X, y, weights, offset, l2 = rows
-    given = {"l2": l2, "weights": weights, "offset": offset}
-    return function(params, X, y, **{name: given[role] for name, role in roles(function).items()})
+    keywords = {name: getattr(rows, role) for name, role in roles(function).items()}
+    return function(as_params(point, rows.outputs), rows.X, rows.y, **keywords)
 
 
-def _further_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+def _further_parameters(function: Function) -> list[inspect.Parameter]:
     """Those that (params, X, y) do not fill."""
     parameters = inspect.signature(function).parameters.values()
     return [p for i, p in enumerate(parameters) if i >= 3 or p.kind > p.VAR_POSITIONAL]
 
 
-def roles(function: Callable[..., Any]) -> dict[str, str]:
+def roles(function: Function) -> dict[str, str]:
     """By the function's own name for it: which of l2, weights and offset a parameter is."""
     parameters = _further_parameters(function)
-    names, takes_any = (
-        {p.name for p in parameters},
-        any(p.kind is p.VAR_KEYWORD for p in parameters),
-    )
+    names = {p.name for p in parameters}
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
     found = {}
     for role, spellings in SPELLINGS.items():
         if name := next(filter(names.__contains__, spellings), role if takes_any else None):
@@ -61,7 +64,7 @@ def roles(function: Callable[..., Any]) -> dict[str, str]:
     return found
 
 
-def left_at_default(function: Callable[..., Any]) -> list[str]:
+def left_at_default(function: Function) -> list[str]:
     """The parameters whose meaning the check does not know."""
     left, known = [], roles(function)
     for p in _further_parameters(function):
@@ -77,39 +80,37 @@ def left_at_default(function: Callable[..., Any]) -> list[str]:
 
 
 class Subject(NamedTuple):
-    outputs: int
-    cost: Callable[..., Any] | None
-    loss: Callable[..., Any] | None
-    regularizer: Callable[..., Any] | None
+    cost: Function | None
+    loss: Function | None
+    regularizer: Function | None
     forward: bool = True  # whether it can be differentiated in forward mode
 
     @property
     def is_built_in(self) -> bool:
         return not (self.cost or self.loss or self.regularizer)
 
-    def value(self, point: AnyArray, rows: tuple[Any, ...]) -> AnyArray:
-        params, (X, y, weights, offset, l2) = as_params(point, self.outputs), rows
-        w = jnp.ones(len(X), X.dtype) if weights is None else weights
+    def value(self, point: AnyArray, rows: Sample) -> AnyArray:
+        params, w = as_params(point, rows.outputs), _weights(rows)
         if self.loss is None:
-            value = call(self.cost or core.cost, params, rows)
+            value = call(self.cost or core.cost, point, rows)
         else:
-            total = matmul(self.loss(core.logits(params, X, offset), y), w)
-            value = (total + l2 / 2 * jnp.sum(params.coef**2)) / w.sum()
+            total = matmul(self.loss(core.logits(params, rows.X, rows.offset), rows.y), w)
+            value = (total + rows.l2 / 2 * jnp.sum(params.coef**2)) / w.sum()
         return value if self.regularizer is None else value + self.regularizer(params) / w.sum()
 
 
-def rows_in(sample: tuple[Any, ...], dtype: Any) -> tuple[Any, ...]:
-    return jax.tree.map(lambda array: np.asarray(array, dtype), tuple(sample[:5]))
+def _weights(rows: Sample) -> AnyArray:
+    return jnp.ones(len(rows.X), rows.X.dtype) if rows.weights is None else rows.weights
 
 
 @partial(compiled, static=0)
-def values(subject: Subject, points: AnyArray, rows: tuple[Any, ...]) -> AnyArray:
+def values(subject: Subject, points: AnyArray, rows: Sample) -> AnyArray:
     return jax.vmap(subject.value, (0, None))(points, rows)
 
 
 def has_forward_mode(subject: Subject, sample: Sample) -> bool:
     """A `custom_vjp` has none. JAX may say so only when it lowers the function."""
-    rows = rows_in(sample, np.float32)
+    rows = cast(sample, "float32")
     point = np.zeros((sample.X.shape[1] + 1) * sample.outputs, np.float32)
     try:
         jax.jit(lambda at: jax.jvp(partial(subject.value, rows=rows), (at,), (at,))).lower(point)
@@ -122,8 +123,8 @@ def has_forward_mode(subject: Subject, sample: Sample) -> bool:
 
 @partial(compiled, static=0)
 def derivatives(
-    subject: Subject, point: AnyArray, across: AnyArray, rows: tuple[Any, ...]
-) -> dict[str, Any]:
+    subject: Subject, point: AnyArray, across: AnyArray, rows: Sample
+) -> dict[str, tuple[AnyArray, ...]]:
     """By method: the gradient (P,), and the Hessian times `across`."""
     value = partial(subject.value, rows=rows)
     reverse, pull_back = jax.vjp(jax.grad(value), point)
@@ -131,33 +132,26 @@ def derivatives(
     if subject.forward:
         found["forward mode"] = jax.jvp(jax.jacfwd(value), (point,), (across,))
     if subject.is_built_in:
-        params = as_params(point, subject.outputs)
-        gradient = as_point(call(core.closed_form_gradient, params, rows))
-        found["closed form"] = (
-            gradient,
-            _closed_form_product(params, as_params(across, subject.outputs), rows),
-        )
+        gradient = as_point(call(core.closed_form_gradient, point, rows))
+        found["closed form"] = gradient, _closed_form_product(point, across, rows)
     return found
 
 
-def _closed_form_product(params: Params, across: Params, rows: tuple[Any, ...]) -> AnyArray:
+def _closed_form_product(point: AnyArray, across: AnyArray, rows: Sample) -> AnyArray:
     """(Σ wᵢ pᵢ(1 − pᵢ) xᵢxᵢᵀ + l2·I)·v / m, or its softmax counterpart."""
-    X, _, weights, offset, l2 = rows
-    w = jnp.ones(len(X), X.dtype) if weights is None else weights
-    z, dz = core.logits(params, X, offset), core.logits(across, X)
+    X, w, v = rows.X, _weights(rows), as_params(across, rows.outputs)
+    z, dz = core.logits(as_params(point, rows.outputs), X, rows.offset), core.logits(v, X)
     if z.ndim == 1:
         change = w * jax.nn.sigmoid(z) * jax.nn.sigmoid(-z) * dz
     else:
         p = jax.nn.softmax(z)
         change = w[:, None] * p * (dz - (p * dz).sum(axis=1, keepdims=True))
-    return as_point((matmul(X.T, change) + l2 * across.coef, change.sum(axis=0))) / w.sum()
+    return as_point((matmul(X.T, change) + rows.l2 * v.coef, change.sum(axis=0))) / w.sum()
 
 
-def hand_written(
-    gradient: Callable[..., Any], point: np.ndarray, outputs: int, rows: tuple[Any, ...]
-) -> np.ndarray:
+def hand_written(gradient: Function, point: np.ndarray, rows: Sample) -> np.ndarray:
     with np.errstate(all="ignore"):  # the tails overflow a plain exp, which may well be harmless
-        result = call(gradient, as_params(point, outputs), rows)
+        result = call(gradient, point, rows)
     flat = as_point(result, np) if isinstance(result, tuple) and len(result) == 2 else None
     if flat is None or flat.shape != point.shape:
         raise InputError(

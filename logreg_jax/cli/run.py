@@ -1,0 +1,27 @@
+"""`logreg run`."""
+
+import logreg_jax as lr
+from logreg_jax.cli.parsing import Argument
+from logreg_jax.cli.shared import note
+
+ARGUMENTS = {
+    "running": [
+        Argument("config", "A TOML file, such as those in configs/."),
+        Argument("--out", "A new folder for the results. Required.", required=True),
+        Argument("--process-id", "This process's number, for a distributed config.", type=int),
+    ]
+}
+
+
+def run(config: str, out: str, process_id: int | None = None) -> None:
+    results = lr.run_experiment(config, out, process_id)
+    if process_id:
+        return
+    keys = dict.fromkeys(key for row in results for key in row if not key.startswith("coef."))
+    cells = [[_cell(row.get(key, "")) for key in keys] for row in results]
+    print(lr.Summary([], list(keys), cells))
+    note(f"Wrote {out}")
+
+
+def _cell(value: object) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
