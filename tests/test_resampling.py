@@ -179,3 +179,11 @@ def test_class_probabilities_score_as_weighted_rows():
     rows, labels = np.divmod(np.arange(300), 3)
     options |= {"weights": shares.ravel(), "weight_type": "sampling", "folds": result.folds[rows]}
     close(result.scores, lr.cross_validate(X[rows], labels, **options).scores, 1e-5)
+
+
+def test_class_probabilities_can_be_resampled():
+    X, _ = simulate(150, 3)
+    shares = softmax(X + np.random.default_rng(1).normal(size=X.shape), axis=1)
+    result = lr.bootstrap(X, shares, multinomial=True, replicates=3)
+    rows = np.repeat(np.arange(150), draw_counts(0, 2, 150))
+    close(result.coef[2], lr.fit(X[rows], shares[rows], multinomial=True).coef, 1e-5)
