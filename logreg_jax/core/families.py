@@ -171,17 +171,3 @@ def families(classes: int) -> dict[str, Family]:
     """By name, those that can model so many classes."""
     every: list[Family] = [Binary(), Multinomial(classes)]
     return {family.name: family for family in every if classes == 2 or family.event is None}
-
-
-def probabilities(z: np.ndarray) -> np.ndarray:
-    """The sigmoid of logits (n,), or the softmax of logits (n, k)."""
-    return _family_of(z).probabilities(z)
-
-
-def log_probabilities(z: np.ndarray) -> np.ndarray:
-    """Each class's log-probability (n, k), from logits (n,) or (n, k)."""
-    return _family_of(z).log_probabilities(z)
-
-
-def _family_of(z: np.ndarray) -> Family:
-    return Multinomial(z.shape[1]) if z.ndim == 2 else Binary()
