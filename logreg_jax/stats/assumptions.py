@@ -10,6 +10,7 @@ from scipy.special import chdtrc
 from logreg_jax.core.families import Binary
 from logreg_jax.data.dataset import class_totals
 from logreg_jax.data.files.sources import Source, is_table
+from logreg_jax.data.table import ReadOptions
 from logreg_jax.errors import listing
 from logreg_jax.model.fitted import Model
 from logreg_jax.runtime import processes
@@ -77,10 +78,8 @@ def check_assumptions(
     `ids` (n,), or a column's name, says whose row each is. By default it is a column named like
     `id` or `patient_id`. A penalised model is checked without its penalty.
     """
-    design, ids = model.recipe.design, keywords.get("ids")
-    if ids is None and design and is_table(data) and "cluster" not in model.recipe.roles:
-        names = Source(data, keywords.get("options")).header.names
-        ids = next((n for n in names if ID_NAME.fullmatch(n) and n not in design.variables), None)
+    if (ids := keywords.get("ids")) is None:
+        ids = id_column(model, data, keywords.get("options"))
     with revisit(model, data, y, keywords | {"ids": ids}) as fit:
         processes.require_alone("The check of assumptions")
         binary = isinstance(model.family, Binary)
@@ -102,6 +101,15 @@ def check_assumptions(
         Results("Each effect alone, and adjusted for the other terms", effects),
         "These describe the model without its penalty." if model.method.penalised else None,
     )
+
+
+def id_column(model: Model, data: Any, options: ReadOptions | None) -> str | None:
+    """A table's column that is named like an id, unless the model already allows for clusters."""
+    design = model.recipe.design
+    if design is None or not is_table(data) or "cluster" in model.recipe.roles:
+        return None
+    unused = (name for name in Source(data, options).header.names if name not in design.variables)
+    return next(filter(ID_NAME.fullmatch, unused), None)
 
 
 def _unchecked(why: str) -> Check:
