@@ -45,7 +45,8 @@ def parse(
     command: str, purpose: str, groups: dict[str, list[Argument]], words: list[str]
 ) -> dict[str, Any]:
     parser = _Parser(f"logreg {command}", description=purpose, allow_abbrev=False)
-    flags, usage = [], ["%(prog)s [options]"]
+    flags: list[str] = []
+    usage = ["%(prog)s [options]"]
     for title, arguments in groups.items():
         group = parser.add_argument_group(title)
         for argument in arguments:
