@@ -227,4 +227,5 @@ def test_a_split_is_checked_for_repeated_ids_and_stops_training_early(tmp_path):
     )
     assert (checked["status"], trained["status"]) == ("converged", "early_stopped")
     summary = json.loads((tmp_path / "out/summaries/0.json").read_text())
-    assert "id" in json.dumps(summary["assumptions"]) and summary["n_dropped"] == 2
+    independence = summary["assumptions"]["checks"]["independence"]
+    assert (list(independence.values())[:2], summary["n_dropped"]) == ([False, 198], 2)

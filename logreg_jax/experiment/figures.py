@@ -19,10 +19,9 @@ def figures(
     trials: list[Trial], results: list[dict[str, Any]], optimum: float | None
 ) -> Iterator[tuple[str, Axes]]:
     """Each plot with its file's name. `optimum` is the least cost, if all trials share one."""
-    histories = {
-        t.point.label: t.history for t in trials if t.history and np.isfinite(t.history.cost).any()
-    }
-    steps = {t.point.label: t.recorded_steps for t in trials if t.history}
+    drawn = [t for t in trials if t.history and np.isfinite(t.history.cost).any()]
+    histories = {t.point.label: t.history for t in drawn if t.history}
+    steps = {t.point.label: t.recorded_steps for t in drawn}
     if histories and optimum is not None:
         yield "convergence", plots.convergence(histories, _axes(), optimum=optimum, steps=steps)
     elif histories:

@@ -7,9 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
-
-from logreg_jax.data.dataset import Dataset
+from logreg_jax.data.dataset import Dataset, read_dataset
 from logreg_jax.errors import InputError, unknown
 from logreg_jax.fitting.fit import fit
 from logreg_jax.fitting.spec import BootstrapKeywords, FitKeywords, Keywords, Spec
@@ -111,7 +109,7 @@ class Job:
         return {**_fields(vars(self.spec), Keywords), **own, **self.grid}
 
     def _infer(self, model: Model, rows: Dataset, data: Any, y: Any) -> dict[str, Shown]:
-        from logreg_jax.stats.assumptions import check_assumptions
+        from logreg_jax.stats.assumptions import check_assumptions, id_column
         from logreg_jax.stats.effects import marginal_effects
         from logreg_jax.stats.likelihood import profile_intervals, term_tests
 
@@ -122,23 +120,13 @@ class Job:
             found["tests"] = term_tests(model, rows)
         if self.effects:
             found["effects"] = marginal_effects(model, rows)
-        if self.check:  # it goes back to the table, for a column of ids that the fit did not read
-            labels = None if rows.recipe.response else y
-            found["assumptions"] = check_assumptions(
-                model, data, labels, weights=_split_weights(rows), options=self.spec.options
-            )
+        if self.check:
+            if ids := id_column(model, data, self.spec.options):  # the fit did not read it
+                labelled = read_dataset(data, y, replace(self.spec, ids=ids), recipe=rows.recipe)
+                rows = replace(rows, given=labelled.given | rows.given)
+            found["assumptions"] = check_assumptions(model, rows, ids=ids)
         return found
 
 
 def _fields(settings: Mapping[str, Any], kind: type) -> dict[str, Any]:
     return {name: settings[name] for name in kind.__annotations__ if name in settings}
-
-
-def _split_weights(rows: Dataset) -> np.ndarray | None:
-    """Weights that are no column of the data, for each of its rows."""
-    if "weights" not in rows.given or rows.recipe.roles["weights"]:
-        return None
-    complete = np.ones(rows.n, bool) if rows.complete is None else rows.complete
-    weights = np.zeros(len(complete))
-    weights[complete] = rows.given["weights"]
-    return weights

@@ -34,8 +34,7 @@ class Sample:
         if chosen.all():
             return rows
         weights = chosen * (rows.numbers("weights") if "weights" in rows.given else 1.0)
-        recipe = replace(rows.recipe, roles=rows.recipe.roles | {"weights": None})
-        return replace(rows, given=rows.given | {"weights": weights}, recipe=recipe)
+        return replace(rows, given=rows.given | {"weights": weights})
 
 
 def simulate(plan: Simulation, process: int = 0) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -32,6 +32,11 @@ class Comparison(NamedTuple):
         """The error in tolerances: above 1 is a failure."""
         return self.error / self.tolerance if np.isfinite(self.error) else np.inf
 
+    def cells(self) -> list[str]:
+        where = f"{self.quantity}, {self.method}", self.dtype, self.point, self.coordinate
+        verdict = "ok" if self.excess <= 1 else "FAILED"
+        return [*where, f"{self.error:.1e}", f"{self.tolerance:.1e}", verdict]
+
     def to_dict(self) -> dict[str, Any]:
         return strict(self._asdict() | {"error": self.error, "passed": self.excess <= 1})
 
@@ -81,18 +86,7 @@ class GradientCheck(Shown):
 
     def summary(self) -> Summary:
         by_method = {c[:3]: c for c in sorted(self.comparisons, key=lambda c: (c[:3], c.excess))}
-        rows = [
-            [
-                f"{c.quantity}, {c.method}",
-                c.dtype,
-                c.point,
-                c.coordinate,
-                f"{c.error:.1e}",
-                f"{c.tolerance:.1e}",
-                "ok" if c.excess <= 1 else "FAILED",
-            ]
-            for c in sorted(by_method.values(), key=lambda c: (c.quantity != "gradient", c.method))
-        ]
+        shown = sorted(by_method.values(), key=lambda c: (c.quantity != "gradient", c.method))
         worst = self.worst
         verdict = (
             f"Worst: the {worst.quantity} by {worst.method} in {worst.dtype}, at {worst.point}, "
@@ -103,12 +97,8 @@ class GradientCheck(Shown):
         title = f"Gradient check {'passed' if self.passed else 'FAILED'}"
         if self.untested:
             title += f"; untested: {', '.join(self.untested)}"
-        return Summary(
-            [title, self.scope],
-            ["", "dtype", "worst point", "coordinate", "error", "tolerance", ""],
-            rows,
-            [verdict],
-        )
+        columns = ["", "dtype", "worst point", "coordinate", "error", "tolerance", ""]
+        return Summary([title, self.scope], columns, [c.cells() for c in shown], [verdict])
 
     def to_dict(self) -> dict[str, Any]:
         return {

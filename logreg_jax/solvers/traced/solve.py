@@ -81,6 +81,8 @@ class Status:
 
 
 class Solution(NamedTuple):
+    """What `solve` found, and how it ended."""
+
     params: Params
     status: Status
     steps: Array
