@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from logreg_jax.data.files.cells import DOUBTFUL, number_or_none, parse
+from logreg_jax.data.files.cells import DOUBTFUL, number_or_none
 from logreg_jax.data.files.frames import as_cells
-from logreg_jax.data.files.reading import read
+from logreg_jax.data.files.reading import parse, read
 from logreg_jax.data.files.sources import Source, is_path, is_table
 from logreg_jax.data.formula.design import Design
 from logreg_jax.data.formula.expressions import Expression, as_numbers

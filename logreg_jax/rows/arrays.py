@@ -74,7 +74,7 @@ class ArrayRows(Rows):
     def _open(self) -> None:
         self._tiling = self.machine.tiling(1 << 30, self.d)
         self._operators: dict[Span, Operator] = {}
-        self.runs = max(self.n // self._tiling.run, 1)
+        self.runs = max(self.n // 128, 1)
         self._copied = self.n * self.d <= MOST_COPIED_ENTRIES
         if not self._copied:
             spread = np.ptp(self._X[:: -(-self.n // 31)].astype(float), axis=0)
@@ -112,7 +112,9 @@ class ArrayRows(Rows):
     def _spans(self, statistic: Statistic, args: Any, stride: int) -> tuple[list[Span], bool]:
         """Equal blocks of the sampled runs, and whether they are worth threads."""
         tall, width = demands(statistic, args, self.d)
-        rows = self._tiling.run if tall or stride > 1 else self._tiling.block
+        rows = self._tiling.run if tall else self._tiling.block
+        if stride > 1:  # from many places, since rows are often sorted
+            rows = min(self._tiling.run, max(self.n // stride // 32, 1024))
         rows = min(rows, max(self._tiling.entries // self._made_of_row(statistic, width), 1))
         work = self.n * (self.entries_per_row + 16 * (1 if is_quadratic(statistic) else width))
         threaded = work * (2 if tall else 1) > FEWEST_FOR_THREADS * stride

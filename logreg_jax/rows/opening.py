@@ -111,17 +111,19 @@ def _typical_row(X: Any, weights: np.ndarray | None, dtype: np.dtype) -> np.ndar
     column exactly zero and keeps a sparse one sparse.
     """
     n, d = X.shape
-    wanted = min(31, max(3, (1 << 18) // max(d, 1)))
+    wanted = min(31, max(3, (1 << 17) // max(d, 1)))
     counted = None if weights is None else np.flatnonzero(weights)
     available = n if counted is None else len(counted)
     # Golden-ratio spacing does not fall in step with periodic rows.
     index = (np.arange(min(wanted, available)) * 0.6180339887498949 % 1 * available).astype(int)
     sample = dense_rows(X, index if counted is None else counted[index])
-    sample = np.sort(processes.concatenate(sample.astype(np.float64)), axis=0)
-    median = sample[len(sample) // 2]
+    sample, median = processes.concatenate(sample.astype(np.float64, copy=False)), np.zeros(d)
+    filled = 2 * (sample != 0).sum(axis=0) >= len(sample)  # any other median is zero
+    sample = np.sort(sample[:, filled], axis=0)
+    median[filled] = sample[len(sample) // 2]
     if is_sparse(X):
         # Centring copies the matrix, so it is kept for columns that would lose digits without.
         spread = sample[-1 - len(sample) // 4] - sample[len(sample) // 4]
-        median = np.where(abs(median) > 100 * spread, median, 0)
+        median[filled] *= abs(median[filled]) > 100 * spread
     median = np.where(np.isfinite(median), median, 0)
     return median if X.dtype.itemsize > dtype.itemsize else median.astype(dtype).astype(float)

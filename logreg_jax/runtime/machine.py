@@ -22,7 +22,7 @@ Precision = Literal["auto", "float64", "float32"]
 # In logits a pass: rows × classes × fits. XLA fuses the work on each logit, which NumPy takes about
 # 50 ns longer over in a whole fit. Importing JAX and compiling take 2 s (`benchmarks.cold`).
 WORTH_COMPILING = 4e7
-FASTER_ONCE_COMPILED = 1 << 19
+FASTER_ONCE_COMPILED = 1 << 18
 
 
 class Tiling(NamedTuple):

@@ -2,7 +2,6 @@
 
 import io
 import os
-import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -61,7 +60,7 @@ def atomically(path: PathArgument) -> Iterator[IO[bytes]]:
 @contextmanager
 def draft_of(target: Path) -> Iterator[Path]:
     """A hidden name beside `target`, for a file or folder that is removed unless it is renamed."""
-    partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}.part")
+    partial = target.with_name(f".{target.name}.{os.urandom(4).hex()}.part")
     _unfinished.add(partial)
     try:
         yield partial

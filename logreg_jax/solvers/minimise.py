@@ -139,7 +139,7 @@ def _with_matrix(
 ) -> Minimum:
     rows, size, cost = problem.rows, len(theta), plan.refresh_cost
     if plan.newton:
-        theta = theta if warm else _discriminant_start(problem, theta, settings)
+        theta = theta if warm else _discriminant_start(problem, theta, settings)[0]
         return solve_problem(NEWTON, problem, theta, settings)
     solver = QuasiNewton(refresh_cost=cost, last_step_leaves=0.02 if plan.large else 1.0)
     if rows.is_sparse or settings.exact:
@@ -160,26 +160,33 @@ def _with_matrix(
             by_chance = (size + 4) * plan.stride * problem.objective.total_weight / rows.n_total
             solver = replace(solver, plausible_decrement=2 * by_chance if cost < 10 else np.inf)
     elif not warm:
-        theta = _discriminant_start(problem, theta, settings)
+        theta, at_null = _discriminant_start(problem, theta, settings)
+        metric = at_null if cost > 3 else None
     return solve_problem(solver, problem, theta, settings, metric)
 
 
-def _discriminant_start(problem: Problem, theta: np.ndarray, settings: Settings) -> np.ndarray:
+def _discriminant_start(
+    problem: Problem, theta: np.ndarray, settings: Settings
+) -> tuple[np.ndarray, Metric | None]:
     """From the null model, Newton's step points along Fisher's discriminant. If each class were
     normal, the step's length and the intercept would follow from the variance explained."""
     rows, objective = problem.rows, problem.objective
     plain = objective.family.outputs == 1 and objective.free[0] and rows.vectors.offset is None
     if not plain or theta[1:].any() or rows.compiled is not None or settings.max_steps == 0:
-        return theta
-    gradient = objective.complete(theta, *problem.loss_and_gradient(theta))[1]
-    step = -problem.metric(theta, 0).solve(gradient)
+        return theta, None
+    if problem.rough_curvature or problem.curvature_stride > 1:
+        (loss, gradient), metric = problem.loss_and_gradient(theta), problem.metric(theta, 0)
+    else:
+        loss, gradient, metric = problem.second_order(theta)
+    gradient = objective.complete(theta, loss, gradient)[1]
+    step = -metric.solve(gradient)
     explained, p = -gradient @ step / objective.total_weight, 1 / (1 + np.exp(-theta[0]))
     apart = explained / (1 - explained) / (p * (1 - p))  # the classes' squared distance
     if not 0 < apart < 9:
-        return theta
+        return theta, metric
     start = theta + step / (1 - explained)
     start[0] += (p - 0.5) * apart
-    return start
+    return start, metric
 
 
 def _solve_sample(
@@ -194,7 +201,7 @@ def _solve_sample(
     problem = replace(problem, objective=objective.with_penalty(ridge=ridge))
     sample = replace(problem, stride=stride, curvature_stride=plan.thin_stride, sampled_refreshes=2)
     rough = Settings(tol=0.3 * (len(theta) * stride) ** 0.5, max_steps=12, observe=observe)
-    return solve_problem(solver, sample, _discriminant_start(sample, theta, rough), rough)
+    return solve_problem(solver, sample, _discriminant_start(sample, theta, rough)[0], rough)
 
 
 def _sample_is_informative(rows: Rows, size: int, stride: int) -> bool:

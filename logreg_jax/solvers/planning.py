@@ -43,7 +43,7 @@ def plan(shape: Shape, machine: Machine) -> Plan:
     else:
         gradient += entries * (0.3 + 0.03 * k * (k > 1))
         gram /= machine.gram_rate / (3 if shape.one_loop else 1)
-    cost = (n * (gradient + gram) + size**3 / 25) / (n * gradient + 1e5)
+    cost = (n * (gradient + gram) + size**3 / 25 + 15 * size**2) / (n * gradient + 1e5)
     # A sample has many rows for each parameter, from several runs.
     stride = power_of_two_below(min(n / max(14 * size, 4096), shape.runs / 2, 16))
     factored = k > 1 and shape.columns <= (300 if sparse else 2048)

@@ -2,11 +2,10 @@
 
 import re
 import string
-from typing import Any
 
 import numpy as np
 
-from logreg_jax.data.table import Column, Factor, ReadOptions, as_factor
+from logreg_jax.data.table import ReadOptions
 
 SPREADSHEET_ERRORS = {"#n/a", "#na", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 ALWAYS_MISSING = {"", "nan", "null", "n/a", "<na>", "\\n", "nat", "?", ".", *SPREADSHEET_ERRORS}
@@ -20,30 +19,6 @@ DOUBTFUL = frozenset(
     | NEWER_ERRORS
 )
 ZERO_PADDED = re.compile(r"^0\d+$")
-
-
-def parse(
-    cells: Any, options: ReadOptions, untyped: bool, as_text: bool, as_numbers: bool = False
-) -> Column:
-    """`untyped` text is read as numbers if all of it can be, unless it is wanted `as_text`."""
-    if isinstance(cells, np.ndarray | Factor):
-        column = cells
-    else:
-        from logreg_jax.data.files.arrow import as_column
-
-        column = as_column(cells, options, untyped, as_text, as_numbers)
-    if as_text and not isinstance(column, Factor) and too_long_for_floats(column):
-        column = as_factor(column)
-    codes = [code for code in map(number_or_none, options.missing) if code is not None]
-    if isinstance(column, Factor) and options.missing:
-        markers = {marker.lower() for marker in options.missing}
-        gone = [str(v).lower() in markers or number_or_none(v) in codes for v in column.levels]
-        return column.without(gone)
-    if codes and not isinstance(column, Factor):  # by value, so that -999 matches -999.0
-        with np.errstate(over="ignore"):
-            rounded = np.array(codes, column.dtype if column.dtype.kind == "f" else float)
-        return np.where(np.isin(column, rounded), np.nan, column)
-    return column
 
 
 def too_long_for_floats(numbers: np.ndarray) -> bool:

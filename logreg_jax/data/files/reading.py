@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -12,11 +13,11 @@ from logreg_jax.data.files.cells import (
     NEWER_ERRORS,
     STATA_MISSING,
     number_or_none,
-    parse,
     reads_as_number,
+    too_long_for_floats,
 )
 from logreg_jax.data.files.sources import Batch, Source
-from logreg_jax.data.table import Column, Factor, Label, Table, as_factor, is_missing
+from logreg_jax.data.table import Column, Factor, Label, ReadOptions, Table, as_factor, is_missing
 from logreg_jax.errors import InputError, listing
 from logreg_jax.runtime.spool import MEMORY_BYTES, Spool
 from logreg_jax.runtime.threads import in_parallel, read_ahead
@@ -26,6 +27,30 @@ DATE = re.compile(
     r"(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{1,2}[- .]+[^\W\d]{3,9}[- .,]+\d{2,4}"
     r"|[^\W\d]{3,9}\.? \d{1,2}, \d{4})([ T].*)?"
 )
+
+
+def parse(
+    cells: Any, options: ReadOptions, untyped: bool, as_text: bool, as_numbers: bool = False
+) -> Column:
+    """`untyped` text is read as numbers if all of it can be, unless it is wanted `as_text`."""
+    if isinstance(cells, np.ndarray | Factor):
+        column = cells
+    else:
+        from logreg_jax.data.files.arrow import as_column
+
+        column = as_column(cells, options, untyped, as_text, as_numbers)
+    if as_text and not isinstance(column, Factor) and too_long_for_floats(column):
+        column = as_factor(column)
+    codes = [code for code in map(number_or_none, options.missing) if code is not None]
+    if isinstance(column, Factor) and options.missing:
+        markers = {marker.lower() for marker in options.missing}
+        gone = [str(v).lower() in markers or number_or_none(v) in codes for v in column.levels]
+        return column.without(gone)
+    if codes and not isinstance(column, Factor):  # by value, so that -999 matches -999.0
+        with np.errstate(over="ignore"):
+            rounded = np.array(codes, column.dtype if column.dtype.kind == "f" else float)
+        return np.where(np.isin(column, rounded), np.nan, column)
+    return column
 
 
 def tables(
