@@ -1,7 +1,7 @@
 """A block of rows: the unit over which every statistic is summed."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias, cast
 
 import numpy as np
 
@@ -71,6 +71,23 @@ class Whole:
         return Whole(self.A.astype(np.float32, copy=False))
 
 
+class Plain(NamedTuple):
+    """Centred rows (n, d) on the host, dense or sparse, with an `Operator`'s vector products."""
+
+    values: Any
+
+    def dot(self, theta: np.ndarray) -> np.ndarray:
+        return self.values @ theta[1:] + theta[0]
+
+    def transpose_dot(self, r: np.ndarray) -> np.ndarray:
+        return np.concatenate([r.sum(axis=0)[None], self.values.T @ r])
+
+
+def entries_of(X: Any) -> AnyArray:
+    """The centred rows (n, d) of a `Plain`, or of a block on a device."""
+    return X.values
+
+
 class PerRow(NamedTuple):
     """All that a row has beside X."""
 
@@ -95,6 +112,11 @@ class Block(NamedTuple):
             return cls(X, y, weights, offset)
         each = weights[:, None] * copies.astype(weights.dtype)
         return cls(X, y[:, None], each, None if offset is None else offset[:, None])
+
+    @classmethod
+    def plain(cls, values: Any, weights: AnyArray = None) -> "Block":
+        """Of centred rows on the host, for a statistic that needs no labels."""
+        return cls(cast("Operator", Plain(values)), None, weights)
 
     def sum(self, statistic: Statistic, *args: Any, stride: AnyArray = 1) -> Any:
         """A lone block is the simplest row source."""

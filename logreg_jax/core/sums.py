@@ -13,12 +13,13 @@ from logreg_jax.core.blocks import (
     Operator,
     Statistic,
     compute_bound,
+    entries_of,
     is_quadratic,
     quadratic,
     weighted,
 )
 from logreg_jax.core.families import Family
-from logreg_jax.runtime.engines import AnyArray, dot, matmul, tree_map
+from logreg_jax.runtime.engines import AnyArray, dot, matmul, namespace, tree_map
 
 
 def push(X: Operator, family: Family, theta: AnyArray) -> AnyArray:
@@ -138,6 +139,17 @@ def score_products(block: Block, family: Family, theta: AnyArray) -> AnyArray:
     if scores.ndim == 1:
         return block.X.gram(block.weights * scores**2)
     return block.X.cross(weighted(scores, block.weights), scores).reshape(len(theta), -1)
+
+
+def whole_rows(block: Block) -> AnyArray:
+    """Per row, on a device: a itself (n, p)."""
+    values = entries_of(block.X)
+    return namespace(values).pad(values, ((0, 0), (1, 0)), constant_values=1)
+
+
+def combinations(block: Block, table: AnyArray) -> AnyArray:
+    """Per row: aᵀ·table, for a table (p,) or (p, m)."""
+    return block.X.dot(table)
 
 
 @compute_bound

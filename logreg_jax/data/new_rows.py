@@ -1,7 +1,6 @@
-"""From new rows to logits. This is NumPy alone, so that one row costs microseconds and a saved
-model can be served without starting JAX."""
+"""New data, as the columns that a model was fitted on."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +12,7 @@ from logreg_jax.data.formula.expressions import Expression, as_numbers
 from logreg_jax.data.inputs import Recipe, load_npy, options_for
 from logreg_jax.data.table import ReadOptions
 from logreg_jax.errors import InputError, unknown
-from logreg_jax.runtime.matrices import as_matrix, centred, first_entry, is_sparse, row_slices
-from logreg_jax.runtime.threads import in_parallel, serial_blas
+from logreg_jax.runtime.matrices import as_matrix
 
 UNSEEN = ("error", "empty", "reference")
 
@@ -108,29 +106,3 @@ def _from_table(
         yield NewRows(X, shift, complete, batch, unseen, table.row_numbers)
     if not named:
         _offset_rows(offset, start, 0, last=True)
-
-
-def over_rows(X: Any, centre: np.ndarray, function: Callable[[Any], np.ndarray]) -> np.ndarray:
-    """`function` of the centred rows, in cache-sized runs and on all cores."""
-
-    def run(slices: list[slice]) -> np.ndarray:
-        parts = (centred(X if whole else X[rows], centre) for rows in slices)
-        with np.errstate(invalid="ignore"):  # infinite cells are named by the caller
-            return np.concatenate([function(part) for part in parts])
-
-    slices = row_slices(X, 1 << 22 if is_sparse(X) else 1 << 16)
-    whole = len(slices) == 1
-    if len(slices) <= 32:
-        return run(slices)
-    shares = [slices[i : i + 16] for i in range(0, len(slices), 16)]
-    with serial_blas:
-        return np.concatenate(list(in_parallel(run, shares)))
-
-
-def reject_infinite(X: Any, scores: np.ndarray) -> None:
-    """NaN marks an incomplete row, but infinity is a fault in the data."""
-    if np.isfinite(scores).all():
-        return
-    suspects = np.flatnonzero(~np.isfinite(scores.reshape(len(scores), -1)[:, 0]))
-    if found := first_entry(X[suspects], np.isinf):
-        raise InputError(f"X has an infinite value at row {suspects[found[0]]}, column {found[1]}.")

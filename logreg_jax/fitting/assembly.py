@@ -59,7 +59,7 @@ def assemble(
         history=History(*map(np.array, zip(*steps, strict=True))) if steps else None,
         dependences=None
         if result.null_space is None
-        else Dependences.learn(result.null_space, dataset.X, rows.centre, dataset.weights),
+        else Dependences.learn(result.null_space, dataset.X, rows, dataset.weights),
     )
 
 

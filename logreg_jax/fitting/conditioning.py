@@ -11,12 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from logreg_jax.core import sums
+from logreg_jax.core.blocks import Block, compute_bound, weighted
 from logreg_jax.core.layout import History
 from logreg_jax.fitting.aliasing import inverse_root, remainders, rounding_level
 from logreg_jax.fitting.estimates import Estimate, Separation
 from logreg_jax.rows import Rows, rebased
 from logreg_jax.rows.base import add_up
 from logreg_jax.runtime import processes
+from logreg_jax.runtime.engines import AnyArray, matmul
 from logreg_jax.solvers.objective import Objective
 
 MOST_ROUNDS = 4
@@ -78,14 +80,23 @@ def _products(rows: Rows, basis: np.ndarray, chosen: np.ndarray, counted: Any) -
     """The Gram matrix's `chosen` columns in the new basis, where only those have changed."""
     combinations = basis[:, chosen]
 
-    def products(part: slice, X: Any) -> tuple[np.ndarray, np.ndarray]:
-        Z = X @ combinations[1:] + combinations[0]
-        Z *= 1 if counted is None else counted[part, None]
-        return np.vstack([Z.sum(axis=0), X.T @ Z]), Z.T @ Z
+    def of_chunk(part: slice, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        weights = np.ones(X.shape[0]) if counted is None else counted[part]
+        return _with_remainders(Block.plain(X, weights), combinations)
 
-    across, own = map(processes.total, add_up(rows.over_chunks(products)))
+    if rows.on_device:
+        both = rows.replace(weights=counted).sum(_with_remainders, combinations)
+    else:  # in float64, and centred before any product
+        both = map(processes.total, add_up(rows.over_chunks(of_chunk)))
+    across, own = map(np.array, both)
     across[chosen] = own
     return across
+
+
+@compute_bound
+def _with_remainders(block: Block, combinations: AnyArray) -> tuple[AnyArray, AnyArray]:
+    Z = weighted(block.X.dot(combinations), block.weights)
+    return block.X.transpose_dot(Z), matmul(Z.T, Z)
 
 
 def on_sound_columns(

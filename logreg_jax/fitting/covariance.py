@@ -1,5 +1,6 @@
 """Sandwich covariances, in centred coordinates."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from logreg_jax.core import sums
 from logreg_jax.core.families import Family
 from logreg_jax.rows import Rows
+from logreg_jax.rows.groups import sums_by_group
 from logreg_jax.runtime import processes
 from logreg_jax.runtime.matrices import is_sparse
 
@@ -36,11 +38,14 @@ def sandwich(
     spare = n - np.count_nonzero(root.diagonal())
     if cluster is not None:
         scores = rows.map(sums.slopes, family, theta).astype(np.float64)
-        totals = _cluster_scores(rows, scores.reshape(rows.n, -1), cluster)
-        counted = np.bincount(cluster, rows.vectors.weights, len(totals))
+        count = max(processes.gather(int(cluster.max(initial=0)))) + 1
+        summed = _scores_on_device if rows.on_device else _scores_on_host
+        parts = summed(rows, scores.reshape(rows.n, -1), cluster, count)
+        counted = np.bincount(cluster, rows.vectors.weights, count)
         groups = np.count_nonzero(processes.total(counted))
         factor = 1 if kind == "CR0" else groups / (groups - 1)
-        meat = totals.T @ totals * factor * ((n - 1) / max(spare, 1) if kind == "HC1" else 1)
+        meat = sum(totals.T @ totals for totals in parts)
+        meat *= factor * ((n - 1) / max(spare, 1) if kind == "HC1" else 1)
     else:
         # A row repeated r times has r scores, each 1/r of its total.
         share = np.ones(rows.n) if repeats is None else 1 / np.maximum(repeats, 1)
@@ -54,12 +59,22 @@ def sandwich(
     return bread @ meat @ bread
 
 
-def _cluster_scores(rows: Rows, scores: np.ndarray, cluster: np.ndarray) -> np.ndarray:
-    """Each cluster's summed score: (clusters, P)."""
+def _scores_on_device(
+    rows: Rows, scores: np.ndarray, cluster: np.ndarray, count: int
+) -> Iterator[np.ndarray]:
+    """Each cluster's summed score, for some clusters at a time: (clusters, P)."""
+    each = (rows.replace(weights=score, offset=None) for score in scores.T)
+    by_output = (sums_by_group(own, cluster, count, rows.d + 1, sums.whole_rows) for own in each)
+    for totals in zip(*by_output, strict=True):
+        yield np.stack(totals, axis=-1).reshape(len(totals[0]), -1)
+
+
+def _scores_on_host(
+    rows: Rows, scores: np.ndarray, cluster: np.ndarray, count: int
+) -> Iterator[np.ndarray]:
     import scipy.sparse
 
-    groups = max(processes.gather(int(cluster.max(initial=0)))) + 1
-    totals = np.zeros((groups, rows.d + 1, scores.shape[1]))
+    totals = np.zeros((count, rows.d + 1, scores.shape[1]))
     for part, X in rows.over_chunks(lambda *chunk: chunk):
         present, member = np.unique(cluster[part], return_inverse=True)
         for output, score in enumerate(scores[part].T):
@@ -67,4 +82,4 @@ def _cluster_scores(rows: Rows, scores: np.ndarray, cluster: np.ndarray) -> np.n
             product = summing @ X
             totals[present, 0, output] += np.bincount(member, score)
             totals[present, 1:, output] += product.toarray() if is_sparse(product) else product
-    return processes.total(totals.reshape(groups, -1))
+    yield processes.total(totals.reshape(count, -1))

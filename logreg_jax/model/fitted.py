@@ -7,12 +7,14 @@ from typing import Any, Literal, NamedTuple, TypedDict, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
+from logreg_jax.core import sums
 from logreg_jax.data.labels import class_index
-from logreg_jax.data.new_rows import NewRows, new_rows, over_rows, reject_infinite
+from logreg_jax.data.new_rows import NewRows, new_rows
 from logreg_jax.data.table import Label, ReadOptions
 from logreg_jax.errors import InputError, listing
 from logreg_jax.model import storage
 from logreg_jax.model.coefficients import quantile
+from logreg_jax.model.passes import over_rows, reject_infinite
 from logreg_jax.model.records import Record
 from logreg_jax.model.summary import as_dict, summarise
 from logreg_jax.runtime.display import Summary
@@ -138,11 +140,8 @@ class Model(Record):
         if root is None or self.family.event is None:
             reason = self.method.no_errors_because or f"It is {self.family.name}."
             raise InputError(f"This model gives no intervals. {reason}")
-
-        def error(X: Any) -> np.ndarray:
-            return np.linalg.norm(X @ root.T[1:] + root.T[0], axis=1)
-
-        z, se = self.logits_of(rows), over_rows(rows.X, self.centre, error)
+        z = self.logits_of(rows)
+        se = np.sqrt(over_rows(rows.X, self.centre, sums.squared_norms, root.T))
         se[~np.isfinite(z)] = np.nan
         margin = quantile(level, self.df_tests) * se
         p, q, low, high = map(self.family.probabilities, (z, -z, z - margin, z + margin))
@@ -157,8 +156,7 @@ class Model(Record):
         )
 
     def _linear(self, X: Any, parameters: np.ndarray) -> np.ndarray:
-        table = self.family.layout.table(parameters)
-        return over_rows(X, self.centre, lambda rows: rows @ table[1:] + table[0])
+        return over_rows(X, self.centre, sums.combinations, self.family.layout.table(parameters))
 
     def _each_batch(
         self,

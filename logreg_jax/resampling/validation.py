@@ -7,6 +7,8 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
+from logreg_jax.core import sums
+from logreg_jax.core.blocks import Plain
 from logreg_jax.core.families import Binary
 from logreg_jax.data.dataset import Dataset, read_dataset
 from logreg_jax.data.labels import label_factor
@@ -20,6 +22,7 @@ from logreg_jax.model.fitted import Model
 from logreg_jax.resampling.folds import fit_folds
 from logreg_jax.resampling.many import Fit, resampling_spec, stacked
 from logreg_jax.resampling.paths import Grid, automatic_grid, given_grid, standardised
+from logreg_jax.rows.groups import sums_by_group
 from logreg_jax.runtime.display import Shown, Summary, number, strict
 from logreg_jax.runtime.matrices import centred
 from logreg_jax.stats.metrics import Curve, Outcomes, brier_score, error_rate, log_loss
@@ -239,10 +242,14 @@ def _logits(task: Task, index: np.ndarray, thetas: list[np.ndarray]) -> np.ndarr
     """(fits, rows[, k]), without the offset."""
     tables = task.family.layout.table(np.array(thetas)).swapaxes(0, 1)
     flat = tables.reshape(len(tables), -1)
-    step = max(1024, (1 << 18) // int(task.rows.entries_per_row + 1))
-    parts = (
-        centred(task.dataset.X[index[i : i + step]], task.rows.centre)
-        for i in range(0, len(index), step)
-    )
-    z = np.concatenate([part @ flat[1:] + flat[0] for part in parts])
+    rows = task.rows
+    if rows.on_device:  # each row is a group of its own, so that only these leave the device
+        place = np.full(rows.n, -1)
+        place[index] = np.arange(len(index))
+        bare, shape = rows.replace(weights=None, offset=None), (len(index), flat.shape[1])
+        z = np.concatenate(list(sums_by_group(bare, place, *shape, sums.combinations, flat)))
+    else:
+        step = max(1024, (1 << 18) // int(rows.entries_per_row + 1))
+        parts = (task.dataset.X[index[i : i + step]] for i in range(0, len(index), step))
+        z = np.concatenate([Plain(centred(part, rows.centre)).dot(flat) for part in parts])
     return z.reshape(len(index), *tables.shape[1:]).swapaxes(0, 1)

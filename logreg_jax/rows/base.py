@@ -11,7 +11,7 @@ from logreg_jax.core.blocks import PerRow, Statistic
 from logreg_jax.runtime import processes
 from logreg_jax.runtime.engines import AnyArray, lazy, tree_map
 from logreg_jax.runtime.machine import Machine, on_this_thread
-from logreg_jax.runtime.matrices import centred, dense_rows, is_sparse, reject_non_finite
+from logreg_jax.runtime.matrices import centred, dense_rows, is_jax, is_sparse, reject_non_finite
 from logreg_jax.runtime.threads import WORKERS, in_lanes, in_parallel
 
 T = TypeVar("T")
@@ -32,6 +32,8 @@ class Rows(ABC):
         self._X, self.vectors, self.centre = X, vectors, centre
         self.dtype, self.machine, self.is_sparse = dtype, machine, is_sparse(X)
         self.n, self.d = X.shape
+        #: Whether work belongs in statistics alone, since `over_chunks` would leave the device.
+        self.on_device = is_jax(X) or (machine.accelerated and not self.is_sparse)
         self.n_total = int(processes.total(self.n))
         #: The mean number of stored values in a row, which is what a pass costs.
         self.entries_per_row = processes.total(X.nnz) / self.n_total if self.is_sparse else self.d
@@ -64,8 +66,11 @@ class Rows(ABC):
         return self._local_map(statistic, self._in_dtype(args))
 
     def _in_dtype(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        """Every argument but a family is numbers."""
-        return tuple(np.asarray(a, self.dtype) if hasattr(a, "dtype") else a for a in args)
+        """Every argument but a family is numbers. Positions are int32, and stay so."""
+        return tuple(
+            np.asarray(a, self.dtype) if getattr(a, "dtype", np.int32) != np.int32 else a
+            for a in args
+        )
 
     @lazy
     def longest_stride(self) -> int:

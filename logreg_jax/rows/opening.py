@@ -12,12 +12,12 @@ from logreg_jax.rows.arrays import ArrayRows
 from logreg_jax.rows.base import Rows
 from logreg_jax.runtime import processes
 from logreg_jax.runtime.machine import (
-    CPU,
     NUMPY,
     Machine,
     choose_machine,
     default_devices,
     free_bytes,
+    is_on_device,
     machine_of,
     running,
 )
@@ -43,7 +43,7 @@ def opened(
             raise InputError("engine='numpy' cannot read a JAX array. Pass np.asarray(X).")
         choose_machine("jax" if engine == "auto" else engine, 0, 0)
         machine = machine_of(next(iter(X.devices())))
-        X = np.asarray(X) if machine is CPU and len(X.devices()) == 1 else X  # the same memory
+        X = X if is_on_device(X) else np.asarray(X)
     elif is_sparse(X):  # whose products stay on the CPU, in SciPy
         machine = NUMPY if engine == "auto" else choose_machine(engine, 0, 0)
     else:  # every process must plan alike

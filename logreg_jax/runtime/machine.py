@@ -78,6 +78,11 @@ def machine_of(device: Any) -> Machine:
     return ACCELERATOR if named or device.platform != "cpu" else CPU
 
 
+def is_on_device(X: Any) -> bool:
+    """Whether a JAX array lies anywhere but on one CPU, whose memory NumPy can share."""
+    return len(X.devices()) > 1 or machine_of(next(iter(X.devices()))).accelerated
+
+
 def default_devices() -> list[Any]:
     """The device chosen with `jax.default_device`, or else all of this process's."""
     if _jax_process.setdefault("id", os.getpid()) != os.getpid():

@@ -22,12 +22,31 @@ def is_masked(values: object) -> bool:
     return "numpy.ma" in sys.modules and np.ma.isMaskedArray(values)
 
 
-def dense_rows(X: Any, index: Any) -> np.ndarray:
+def dense_rows(X: Any, index: slice | np.ndarray) -> np.ndarray:
     """A few rows, as a NumPy array."""
     if is_jax(X):
-        with sys.modules["jax"].set_mesh(None), sys.modules["jax"].enable_x64(X.itemsize > 4):
-            return np.asarray(X[index])
+        rows = np.arange(*index.indices(len(X))) if isinstance(index, slice) else index
+        return _from_shards(X, rows)
     return X[index].toarray() if is_sparse(X) else np.asarray(X[index])
+
+
+def _from_shards(X: Any, rows: np.ndarray) -> np.ndarray:
+    """Indexing the whole array would first gather all of it on every device."""
+    jax, result = sys.modules["jax"], np.empty((len(rows), X.shape[1]), X.dtype)
+    for shard in X.addressable_shards:
+        first, stop, _ = shard.index[0].indices(len(X))
+        own = np.flatnonzero((first <= rows) & (rows < stop))
+        if len(own) and shard.replica_id == 0:
+            wanted = in_few_sizes(rows[own] - first, 32).astype(np.int32)
+            with jax.set_mesh(None), jax.enable_x64(X.itemsize > 4):
+                picked = jax.numpy.take(shard.data, wanted, axis=0, mode="clip")
+            result[own, shard.index[1]] = np.asarray(picked)[: len(own)]
+    return result
+
+
+def in_few_sizes(vector: np.ndarray, least: int) -> np.ndarray:
+    """Padded with zeros to a power of two, since each length is compiled for."""
+    return np.pad(vector, (0, max(1 << (len(vector) - 1).bit_length(), least) - len(vector)))
 
 
 def centred(X: Any, centre: np.ndarray) -> Any:
@@ -98,7 +117,7 @@ def first_entry(X: Any, test: Callable[[np.ndarray], np.ndarray]) -> tuple[int, 
             part = X[rows].tocoo()
             found = np.c_[part.row, part.col][test(part.data.astype(float))]
         else:
-            found = np.argwhere(test(np.asarray(X[rows], float)))
+            found = np.argwhere(test(np.asarray(dense_rows(X, rows), float)))
         if len(found):
             return int(found[0, 0]) + rows.start, int(found[0, 1])
     return None
@@ -107,7 +126,8 @@ def first_entry(X: Any, test: Callable[[np.ndarray], np.ndarray]) -> tuple[int, 
 def reject_non_finite(X: Any, names: Sequence[str] | None = None) -> NoReturn:
     """Name the entry that made a sum overflow or turn into NaN."""
     if found := first_entry(X, lambda values: ~(abs(values) < 1e100)):
-        (row, column), value = found, float(X[found])
+        row, column = found
+        value = float(dense_rows(X, slice(row, row + 1))[0, column])
         name = f"x{column}" if names is None else names[column]
         raise InputError(
             f"X has {'NaN' if np.isnan(value) else value} at row {row}, column {column} "

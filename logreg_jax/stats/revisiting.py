@@ -88,6 +88,8 @@ class Revisit:
 
     def column(self, j: int) -> np.ndarray:
         rows = self.task.rows
+        if rows.on_device:
+            return rows.map(sums.combinations, np.eye(1, rows.d + 1, j + 1)[0]) + rows.centre[j]
         parts = rows.over_chunks(lambda _, values: dense_rows(values, slice(None)), [j])
         return np.concatenate(list(parts))[:, 0] + rows.centre[j]
 

@@ -1,15 +1,18 @@
 """The coefficients that a lasso step may move, and the Hessian of the loss on those."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from logreg_jax.core import sums
+from logreg_jax.core.blocks import Block, PerRow, Statistic, quadratic
 from logreg_jax.core.families import Family
 from logreg_jax.rows import Rows
 from logreg_jax.rows.base import add_up
 from logreg_jax.runtime import processes
-from logreg_jax.runtime.matrices import is_sparse
+from logreg_jax.runtime.engines import AnyArray, matmul, namespace, tree_map
+from logreg_jax.runtime.matrices import in_few_sizes, is_jax, is_sparse
 from logreg_jax.solvers.lasso.quadratic import Quadratic
 from logreg_jax.solvers.objective import Objective
 
@@ -99,26 +102,57 @@ class WorkingHessian:
 
     def _subset(self, index: np.ndarray, theta: np.ndarray, dtype: Any) -> list[np.ndarray]:
         """The gradient and Hessian on `index`, with the Hessian's products in `dtype`."""
-        family, (y, weights, offset, _) = self._family, self._rows.vectors
-        outputs = family.outputs
-        position, label = np.divmod(index, outputs)
-        by_class = theta[index, None] * (label[:, None] == np.arange(outputs))
+        rows, family, (y, weights, offset, _) = self._rows, self._family, self._rows.vectors
+        position, label = np.divmod(index.astype(np.int32), np.int32(family.outputs))
+        if rows.on_device:
+            padded = (in_few_sizes(each, 128) for each in (position, label, theta[index]))
+            statistic, size = _gathering(min(np.dtype(dtype), rows.dtype)), len(index)
+            slope, hessian = rows.sum(statistic, family, *padded)
+            return [slope[:size].astype(float), hessian[:size, :size].astype(float)]
 
-        def derivatives(part: slice, values: Any) -> tuple[np.ndarray, np.ndarray]:
-            A, w = _with_ones(values, position == 0), 1 if weights is None else weights[part, None]
-            z = (A @ by_class).reshape(-1, *family.layout.shape)
-            terms: Any = family.terms(z if offset is None else z + offset[part], y[part])
-            own, shared = family.curvature_parts(terms)
-            by_entry = label if outputs > 1 else [0]
-            hessian = _gram(A, np.sqrt(w * own)[:, by_entry], dtype)
-            if shared is not None:
-                hessian *= label == label[:, None]
-                hessian -= _gram(A, (np.sqrt(w) * shared)[:, label], dtype)
-            slopes = w * terms.slope.reshape(-1, outputs)
-            return (A.T @ slopes)[np.arange(len(index)), label], hessian
+        def of_chunk(part: slice, values: Any) -> tuple[np.ndarray, np.ndarray]:
+            A, vectors = _with_ones(values, position == 0), (y, weights, offset)
+            own = PerRow(*tree_map(lambda vector: vector[part], vectors))
+            return _derivatives(A, own, family, label, theta[index], dtype)
 
-        local = add_up(self._rows.over_chunks(derivatives, np.maximum(position - 1, 0)))
+        local = add_up(rows.over_chunks(of_chunk, np.maximum(position - 1, 0)))
         return list(map(processes.total, local))
+
+
+@cache
+def _gathering(dtype: np.dtype) -> Statistic:
+    @quadratic
+    def on_working_set(
+        block: Block, family: Family, position: AnyArray, label: AnyArray, theta: AnyArray
+    ) -> tuple[AnyArray, AnyArray]:
+        A, vectors = sums.whole_rows(block)[:, position], PerRow(*block[1:])
+        slope, hessian = _derivatives(A, vectors, family, label, theta, dtype)
+        return slope, hessian.astype(theta.dtype)
+
+    return on_working_set
+
+
+def _derivatives(
+    A: Any, vectors: PerRow, family: Family, label: AnyArray, theta: AnyArray, dtype: Any
+) -> tuple[AnyArray, AnyArray]:
+    """In the parameters `theta`, each of which has a column of A and a class `label`."""
+    (y, weights, offset, _), outputs, xp = vectors, family.outputs, namespace(theta)
+    w = 1 if weights is None else weights[:, None]
+    by_class = theta[:, None] * (label[:, None] == np.arange(outputs)[None])
+    z = _times(A, by_class).reshape(-1, *family.layout.shape)
+    terms: Any = family.terms(z if offset is None else z + offset, y)
+    own, shared = family.curvature_parts(terms)
+    roots = xp.sqrt(w * own)
+    hessian = _gram(A, roots[:, label] if outputs > 1 else roots, dtype)
+    if shared is not None:
+        hessian *= label[None] == label[:, None]
+        hessian -= _gram(A, (xp.sqrt(w) * shared)[:, label], dtype)
+    slopes = w * terms.slope.reshape(-1, outputs)
+    return _times(A.T, slopes)[np.arange(len(label)), label], hessian
+
+
+def _times(A: Any, other: AnyArray) -> AnyArray:
+    return A @ other if is_sparse(A) else matmul(A, other)
 
 
 def _with_ones(values: Any, intercepts: np.ndarray) -> Any:
@@ -132,7 +166,13 @@ def _with_ones(values: Any, intercepts: np.ndarray) -> Any:
     return scipy.sparse.hstack([np.ones((values.shape[0], count)), values[:, count:]], format="csr")
 
 
-def _gram(A: Any, factors: np.ndarray, dtype: Any) -> np.ndarray:
-    scaled = A.multiply(factors).tocsr() if is_sparse(A) else np.multiply(A, factors, dtype=dtype)
-    product = scaled.T @ scaled
-    return product.toarray() if is_sparse(product) else product
+def _gram(A: Any, factors: AnyArray, dtype: Any) -> AnyArray:
+    if is_sparse(A):
+        scaled = A.multiply(factors).tocsr()
+        return (scaled.T @ scaled).toarray()
+    scaled = (
+        A.astype(dtype) * factors.astype(dtype)
+        if is_jax(A)
+        else np.multiply(A, factors, dtype=dtype)
+    )
+    return matmul(scaled.T, scaled)
