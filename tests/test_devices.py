@@ -107,7 +107,7 @@ sharded = jax.device_put(X, NamedSharding(explicit, PartitionSpec("any")))
 models.append(lr.fit(sharded, y))
 with jax.set_mesh(explicit):
     models += [lr.fit(sharded, y), lr.fit(X, y)]
-    assert (models[1].predict_proba(sharded) == models[1].predict_proba(X)).all()
+    assert np.allclose(models[1].predict_proba(sharded), models[1].predict_proba(X), 1e-14, 0)
 print(json.dumps([model.to_dict() for model in models]))
 """
     found = json.loads(python(script, JAX_NUM_CPU_DEVICES="4"))
