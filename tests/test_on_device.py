@@ -16,6 +16,7 @@ import logreg_jax as lr
 from logreg_jax.core import sums
 from logreg_jax.core.blocks import PerRow
 from logreg_jax.core.families import Binary, Multinomial
+from logreg_jax.fitting.conditioning import examine
 from logreg_jax.fitting.covariance import sandwich
 from logreg_jax.rows import opened, with_columns
 from logreg_jax.runtime.matrices import dense_rows
@@ -105,6 +106,16 @@ def test_cluster_scores_and_the_working_set(family, labels):
             answers.append([meat, *hessian._subset(index, theta, np.float64)])
     for theirs, ours in zip(*answers, strict=True):
         assert_allclose(ours, theirs, rtol=1e-10, atol=1e-10)
+
+
+def test_a_column_that_nearly_repeats_another():
+    close = np.column_stack([X[:, :2], X[:, 0] + np.float32(1e-5) * X[:, 2]])
+    found = []
+    for data, engine in ((close, "numpy"), (placed(close), "auto")):
+        with opened(data, PerRow(y, weights), engine=engine) as rows:
+            found.append(examine(rows, np.ones(4, bool)))
+    assert found[1].replaced.tolist() == found[0].replaced.tolist() == [False, False, False, True]
+    assert_allclose(found[1].basis, found[0].basis, atol=1e-10)
 
 
 def test_cross_validated_lasso(monkeypatch):
