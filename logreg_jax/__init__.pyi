@@ -34,6 +34,7 @@ from logreg_jax.resampling.validation import cross_validate as cross_validate
 from logreg_jax.runtime.display import Results as Results
 from logreg_jax.runtime.display import Summary as Summary
 from logreg_jax.runtime.processes import alone as alone
+from logreg_jax.runtime.progress import Step as Step
 from logreg_jax.solvers.first_order import GradientDescent as GradientDescent
 from logreg_jax.solvers.minibatch.description import MiniBatch as MiniBatch
 from logreg_jax.solvers.traced.solve import Solution as Solution

@@ -14,6 +14,7 @@ class Outcome(IntEnum):
     STALLED = 7
     INVALID_INPUT = 8
     EARLY_STOPPED = 9
+    STOPPED = 10
 
     @property
     def label(self) -> str:
@@ -47,6 +48,7 @@ EXPLANATIONS = {
         "add an l2 penalty or use float64."
     ),
     "early_stopped": "The validation loss stopped improving; this is the best epoch.",
+    "stopped": "The progress callback asked to stop; this is the model of that step.",
     "invalid_input": (
         "The input has NaN or infinity, a negative weight or penalty, or a label outside 0 to 1."
     ),

@@ -1,5 +1,6 @@
 import shutil
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -8,8 +9,8 @@ import scipy.sparse
 from scipy.special import expit
 
 import logreg_jax as lr
-from logreg_jax.rows import shuffling
-from logreg_jax.solvers.minibatch import checkpoint
+from logreg_jax.rows import orders, shuffling
+from logreg_jax.solvers.minibatch import checkpoint, training
 from tests.support import ROOT, close, python, simulate, simulate_classes
 
 X, Y = simulate(1000, 3)
@@ -20,6 +21,13 @@ def train(**options):
     return lr.fit(
         X, Y, l2=2, solver=lr.MiniBatch(ADAM, **{"batch_size": 64, "epochs": 4} | options)
     )
+
+
+def descend(X, y, batches, rate):
+    A, theta = np.c_[np.ones(len(X)), X], np.zeros(X.shape[1] + 1)
+    for batch in batches:
+        theta -= rate * A[batch].T @ (expit(A[batch] @ theta) - y[batch]) / len(y[batch])
+    return theta
 
 
 def test_sgd_is_the_numpy_loop_with_the_penalty_of_the_whole_data():
@@ -118,8 +126,8 @@ def test_max_steps_ends_a_run_that_can_then_go_on(limit, tmp_path, monkeypatch):
     plan = lr.MiniBatch(optax.sgd(0.3), 64, 4, checkpoint=tmp_path / "run.npz")
     model = lr.fit(X, Y, solver=plan, max_steps=limit)
     assert (model.status, model.method.steps) == ("max_steps", limit)
-    orders = [np.random.default_rng([0, epoch]).permutation(1000) for epoch in range(4)]
-    batches = [batch for order in orders for batch in np.split(order, range(64, 1000, 64))]
+    dealt = [np.random.default_rng([0, epoch]).permutation(1000) for epoch in range(4)]
+    batches = [batch for order in dealt for batch in np.split(order, range(64, 1000, 64))]
     A, thetas = np.c_[np.ones(1000), X], [np.zeros(4)]
     for batch in batches:
         residuals = expit(A[batch] @ thetas[-1]) - Y[batch]
@@ -158,19 +166,93 @@ def test_a_checkpoint_of_format_1_ends_as_its_release_would_have(tmp_path):
     close(model.coef, [5.610406376567658e-05, 5.81749391777643e-05, -2.507216404443392e-05])
 
 
-def test_explicit_meshes_give_the_unsharded_answer():
+def test_sharded_rows_are_shuffled_where_they_lie():
     python(
         """
-import jax, optax, logreg_jax as lr
+import jax, numpy as np, optax, logreg_jax as lr
+from logreg_jax.solvers.minibatch import training
 from tests.support import close, simulate
+from tests.test_minibatch import descend
 X, y = simulate(200, 3)
 X, plan, mesh = X.astype("f4"), lr.MiniBatch(optax.sgd(0.3), 64, 2), jax.make_mesh((4,), ("d",))
-expected = lr.fit(X, y, solver=plan).coef
 sharded = jax.device_put(X, jax.NamedSharding(mesh, jax.P("d")))
-close(lr.fit(sharded, y, solver=plan).coef, expected, 1e-5)
-with jax.set_mesh(mesh):
-    for rows in (X, sharded):
+for rows in (X, sharded):
+    expected = lr.fit(rows, y, solver=plan).coef
+    with jax.set_mesh(mesh):
         close(lr.fit(rows, y, solver=plan).coef, expected, 1e-5)
+
+# Each device shuffles its own 50 rows, and gives 16 to a batch.
+seeds = [[[0, epoch, device] for device in range(4)] for epoch in range(2)]
+own = [np.array([np.random.default_rng(s).permutation(50) + 50 * s[2] for s in e]) for e in seeds]
+batches = [part.ravel() for order in own for part in np.split(order, [16, 32, 48], axis=1)]
+close(expected, descend(X, y, batches, 0.3)[1:], 1e-5)
+
+programs, train_on = [], training.train_on
+def spy(*args):
+    programs.append(train_on.trace(*args).lower().compile().as_text())
+    return train_on(*args)
+training.train_on = spy
+weights = np.arange(200) >= 70  # the first device has nothing to give
+whole = lr.fit(sharded, y, weights=weights, solver=lr.MiniBatch(optax.sgd(0.3), 200, 1))
+close(whole.coef, descend(X, y, [weights], 0.3)[1:], 1e-5)
+assert "all-gather" not in programs[0] and "all-reduce" in programs[0]
 """,
         JAX_NUM_CPU_DEVICES="4",
     )
+
+
+@pytest.mark.parametrize("container", [np.asarray, scipy.sparse.csr_array])
+def test_dpsgd_is_the_plain_optax_loop(container, x64, tmp_path):
+    optimizer = optax.contrib.dpsgd(0.3, 0.5, 1.1, key=7, momentum=0.5)
+    plan = lr.MiniBatch(optimizer, 300, 2, checkpoint=tmp_path / "run.npz")
+    model = lr.fit(container(X), Y, l2=20, solver=plan)
+
+    def cost(params, x, y):
+        loss = optax.sigmoid_binary_cross_entropy(x @ params.coef + params.intercept, y)
+        return loss + 10 * params.coef @ params.coef / 1000
+
+    params = lr.Params(jnp.zeros(3), jnp.zeros(()))
+    state, each = optimizer.init(params), jax.jit(jax.vmap(jax.grad(cost), (None, 0, 0)))
+    for epoch in range(2):
+        for batch in np.split(np.random.default_rng([0, epoch]).permutation(1000), [300, 600, 900]):
+            updates, state = jax.jit(optimizer.update)(
+                each(params, X[batch], 1.0 * Y[batch]), state
+            )
+            params = optax.apply_updates(params, updates)
+    close([model.intercept, *model.coef], [params.intercept, *params.coef], 1e-9)
+
+
+def test_rows_on_an_accelerator_train_alike_in_a_loop_of_fixed_length(monkeypatch):
+    expected, programs, train_on = train(epochs=1).coef, [], training.train_on
+
+    def spy(*args):
+        assert args[3].index is not None
+        programs.append(str(train_on.trace(*args).jaxpr))
+        return train_on(*args)
+
+    monkeypatch.setenv("LOGREG_MACHINE", "accelerator")
+    monkeypatch.setattr(training, "train_on", spy)
+    close(train(epochs=1).coef, expected, 1e-10)
+    (program,) = programs
+    assert "while[" not in program
+    assert "cond[" not in program
+
+
+@pytest.mark.parametrize("order", [(4, 16, False), (7, 5, True), (16, 64, False)])
+@pytest.mark.parametrize("n", [1, 63, 1024, 5001])
+def test_runs_deal_each_row_once(order, n):
+    np.testing.assert_array_equal(np.sort(orders.Order(*order).draw(n, [n])), np.arange(n))
+
+
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_rows_sorted_by_label_train_well_in_runs(on_disk, tmp_path, monkeypatch):
+    monkeypatch.setattr(orders, "FEWEST_FOR_RUNS", 0)
+    monkeypatch.setattr(orders, "BUFFER_BYTES", 24 * 8 * 256)  # 256 runs of 8 rows
+    X, y = simulate(20_480, 3)
+    X, y, taken, values = X[np.argsort(y)], np.sort(y), [], shuffling.Shuffler._values
+    monkeypatch.setattr(shuffling.Shuffler, "_values", lambda s, i: taken.append(i) or values(s, i))
+    np.save(tmp_path / "X.npy", X)
+    rows = np.load(tmp_path / "X.npy", mmap_mode="r" if on_disk else None)
+    model = lr.fit(rows, y, solver=lr.MiniBatch(ADAM, 512, 5))
+    assert model.cost - lr.fit(X, y).cost < 1e-4
+    assert (np.diff(np.sort(taken[0].ravel()[:2048])) > 1).sum() <= 256

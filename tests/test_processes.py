@@ -14,6 +14,7 @@ import pytest
 
 import logreg_jax as lr
 from tests.support import COMMAND, ROOT, close, simulate
+from tests.test_minibatch import descend
 
 
 @pytest.fixture
@@ -143,3 +144,37 @@ def test_a_death_is_reported_at_once(rank, number, shares, address, tmp_path):
     else:
         assert running[0].returncode == 2
         assert "logreg: Another process of this run has stopped" in errors
+
+
+def test_mini_batches_take_a_share_from_each_process(address, tmp_path):
+    script = """
+import json, os, sys
+os.environ["CUDA_VISIBLE_DEVICES"] = "4,5,6"
+import jax, optax, scipy.sparse, logreg_jax as lr
+from logreg_jax.runtime import processes
+from tests.support import simulate
+address, folder, rank = sys.argv[1:]
+processes.start(address, 2, int(rank))
+X, y = (part[:300] if rank == "0" else part[300:] for part in simulate(1000, 3))
+plan = lr.MiniBatch(optax.sgd(0.3), 100, 2, checkpoint=f"{folder}/run.npz")
+stop = (lambda record: record.step == 13) if rank == "1" else None
+models = [
+    lr.fit(X, y, solver=plan, progress=stop),
+    lr.fit(X, y, solver=plan),
+    lr.fit(scipy.sparse.csr_array(X), y, solver=lr.MiniBatch(plan.optimizer, 100, 2)),
+    lr.fit(X, y, solver=lr.MiniBatch(optax.contrib.dpsgd(0.3, 1e9, 0, key=0), 100, 2)),
+]
+cards = jax.config.values["jax_cuda_visible_devices"]
+print(json.dumps([cards, [model.coef.tolist() for model in models]]))
+"""
+    results, batches = finished(sys.executable, "-c", script, address, tmp_path), []
+    for epoch in range(2):
+        first = np.random.default_rng([0, epoch]).permutation(300)
+        second = np.random.default_rng([0, epoch, 1]).permutation(700) + 300
+        batches += [*np.c_[first.reshape(10, 30), second.reshape(10, 70)]]
+    expected = [descend(*simulate(1000, 3), batches[:n], 0.3)[1:] for n in (13, 20, 20, 20)]
+    for (output, errors, code), own in zip(results, ["0,2", "1"], strict=True):
+        assert code == 0, errors
+        cards, found = json.loads(output.splitlines()[-1])
+        assert cards == own
+        close(found, expected, 1e-10)

@@ -5,6 +5,7 @@ Leading axes of θ are those of a batch of fits.
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,12 +21,28 @@ class Params(NamedTuple):
 
 
 class History(NamedTuple):
-    """One entry per step, the start included. `coef` is (steps + 1, d), or (steps + 1, d, k)."""
+    """One entry per step, the start included. `coef` is (steps + 1, d), or (steps + 1, d, k).
+
+    Mini-batch training measures all the rows once an epoch, and alone has the fields from `step`
+    on. The last two have an entry for each step, taken on its batch.
+    """
 
     cost: AnyArray
     gradient_norm: AnyArray
     coef: AnyArray
     intercept: AnyArray
+    step: AnyArray = None
+    epoch: AnyArray = None
+    validation_loss: AnyArray = None  # NaN where it was not measured
+    batch_cost: AnyArray = None
+    batch_gradient_norm: AnyArray = None
+
+    @classmethod
+    def of(cls, entries: Sequence["History"]) -> "History":
+        """The last of the `entries` brings the batches' records, if there are any."""
+        columns = [*zip(*entries, strict=True)][:-2]
+        stacked = (None if column[0] is None else np.array(column) for column in columns)
+        return cls._make([*stacked, *entries[-1][-2:]])
 
 
 class Layout(NamedTuple):

@@ -52,12 +52,8 @@ class Trial:
     def recorded_steps(self) -> np.ndarray:
         """The step of each entry in the history. Mini-batches make one entry in each epoch."""
         assert self.history is not None
-        size, sample = self.point.config.solver.batch_size, self.sample
-        entries = np.arange(len(self.history.cost))
-        if size is None:
-            return entries
-        per_epoch = -(-np.count_nonzero(sample.weights * ~sample.held_out) // size)
-        return np.minimum(entries * per_epoch, self.steps)
+        steps = self.history.step
+        return np.arange(len(self.history.cost)) if steps is None else steps
 
 
 def _can_vmap(config: Config, sample: Sample) -> bool:
@@ -150,7 +146,7 @@ def _together(points: list[Point], samples: list[Sample]) -> Iterator[Trial]:
         found = jax.device_get(jax.vmap(one, (None if shared else 0, 0, 0, 0))(rows, *numbers))
     for i, (point, sample) in enumerate(zip(points, samples, strict=True)):
         steps, (coef, intercept) = int(found.steps[i]), found.params
-        history = History(*(part[i, : steps + 1] for part in found.history))
+        history = History(*(part[i, : steps + 1] for part in found.history[:4]))
         yield Trial(point, sample, str(found.status[i]), steps, coef[i], intercept[i], history)
 
 

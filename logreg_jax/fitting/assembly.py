@@ -56,7 +56,7 @@ def assemble(
         method=method,
         **vars(measures),
         notes=tuple(dict.fromkeys(notes)),
-        history=History(*map(np.array, zip(*steps, strict=True))) if steps else None,
+        history=History.of(steps) if steps else None,
         dependences=None
         if result.null_space is None
         else Dependences.learn(result.null_space, dataset.X, rows, dataset.weights),

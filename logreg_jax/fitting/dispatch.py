@@ -169,7 +169,10 @@ def _loss(task: Task, theta: np.ndarray) -> float:
 
 
 @contextmanager
-def _validation_loss(task: Task, given: Any) -> Iterator[Callable[[np.ndarray], float]]:
+def _validation_loss(
+    task: Task, given: Any
+) -> Iterator[Callable[[np.ndarray], tuple[float, float]]]:
+    """A function from θ to the total loss on the `given` data, and its total weight."""
     trained = task.dataset
     data, y, *weights = given if isinstance(given, tuple) else (given, None)
     if None in (trained.recipe.roles.get(role, "") for role in ("offset", "trials")):
@@ -191,4 +194,4 @@ def _validation_loss(task: Task, given: Any) -> Iterator[Callable[[np.ndarray], 
         raise InputError(f"The validation data has {width} columns, not {task.rows.d}.")
     with Task.open(dataset, None, spec, centre=task.rows.centre) as held_out:
         held_out.deviations(held_out.rows)  # names any cell that is not finite
-        yield lambda theta: _loss(held_out, theta)
+        yield lambda theta: (_loss(held_out, theta), float(dataset.class_totals.sum()))

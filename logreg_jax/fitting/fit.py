@@ -48,7 +48,8 @@ def fit(data: Any, y: Any = None, **keywords: Unpack[FitKeywords]) -> Model:
         precision: "auto", "float64", or "float32" for no float64 on the device at all.
         engine: "jax", "numpy", or "auto" for NumPy if the fit would end before JAX had compiled.
         history: Keep the cost, gradient norm and parameters of every step in `model.history`.
-        progress: Force the progress bar on or off.
+        progress: Force the progress bar on or off; or a function that is given each `Step`, and
+            returns True to stop the fit there.
 
     Raises:
         InputError: A `ValueError` that names what is wrong with the input.

@@ -12,6 +12,7 @@ from logreg_jax.data.table import Label, ReadOptions
 from logreg_jax.errors import InputError, unknown
 from logreg_jax.fitting.covariance import KINDS
 from logreg_jax.runtime.machine import Engine, Precision
+from logreg_jax.runtime.progress import Callback
 from logreg_jax.solvers.choice import resolve
 
 
@@ -32,7 +33,7 @@ class Keywords(TypedDict, total=False):
     max_steps: int | None
     precision: Precision
     engine: Engine
-    progress: bool | None
+    progress: bool | Callback | None
 
 
 class BootstrapKeywords(Keywords, total=False):
@@ -67,7 +68,7 @@ class Spec(DataSpec):
     precision: Precision = "auto"
     engine: Engine = "auto"
     history: bool = False
-    progress: bool | None = None
+    progress: bool | Callback | None = None
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any], taken: type = FitKeywords, **more: Any) -> Self:
@@ -81,6 +82,8 @@ class Spec(DataSpec):
             if name.rstrip("_") in ("lambda", "alpha", "C", "penalty"):  # other libraries' words
                 raise InputError(f"Unknown keyword {name!r}. Did you mean 'l2' or 'l1'?")
             raise unknown("keyword", name, taken.__annotations__)
+        if "history" not in taken.__annotations__ and callable(keywords.get("progress")):
+            raise InputError("A progress callback follows one fit. Here, give True or False.")
         return cls(**keywords, **more)
 
     def __post_init__(self) -> None:

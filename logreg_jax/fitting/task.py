@@ -17,7 +17,7 @@ from logreg_jax.rows import Rows, opened
 from logreg_jax.runtime import processes
 from logreg_jax.runtime.engines import lazy
 from logreg_jax.runtime.matrices import reject_non_finite
-from logreg_jax.runtime.progress import progress_bar
+from logreg_jax.runtime.progress import watching
 from logreg_jax.solvers.minibatch.description import MiniBatch
 from logreg_jax.solvers.minimise import Settings
 from logreg_jax.solvers.objective import Objective
@@ -37,7 +37,7 @@ class Task:
     ) -> Iterator["Task"]:
         """For a job of so many `fits`. `data` and `y` are `fit`'s, or a `Dataset` and None."""
         epochs = spec.solver.epochs if isinstance(spec.solver, MiniBatch) else None
-        with processes.together(), progress_bar(spec.progress, epochs) as observe:
+        with processes.together(), watching(spec.progress, epochs) as observe:
             dataset = data if isinstance(data, Dataset) else read_dataset(data, y, spec)
             if not dataset.intercept:  # a formula can remove it
                 spec = replace(spec, intercept=False)

@@ -45,7 +45,7 @@ def maximum_likelihood(
     if len(start) > MOST_MATRIX_PARAMETERS or not (need_covariance or len(start) <= 256):
         estimate = _without_matrix(rows, objective, start, settings, warm)
         regular = estimate.status == Outcome.CONVERGED and not estimate.aliased.any()
-        if len(start) > MOST_MATRIX_PARAMETERS or regular:
+        if len(start) > MOST_MATRIX_PARAMETERS or regular or estimate.status == Outcome.STOPPED:
             return estimate
     first = _Search(rows, objective, start, settings, warm)
     if rows.n_total >= objective.free.sum() // objective.family.outputs:

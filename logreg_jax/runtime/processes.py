@@ -3,10 +3,13 @@
 import io
 import json
 import os
+import platform
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from glob import glob
 from typing import Any
 
 import numpy as np
@@ -138,6 +141,7 @@ def start(coordinator: str, processes: int | None, process_id: int | None) -> No
         coordinator_bind_address=coordinator,
         cluster_detection_method="deactivate",
     )
+    _share_out_gpus(processes, process_id)
     # Gloo announces its first connection on stdout, where results belong.
     stdout = os.dup(1)
     os.dup2(2, 1)
@@ -146,3 +150,22 @@ def start(coordinator: str, processes: int | None, process_id: int | None) -> No
     finally:
         os.dup2(stdout, 1)
         os.close(stdout)
+
+
+def _share_out_gpus(processes: int, process_id: int) -> None:
+    """Processes that see the same cards take turns at them. This sets what `local_device_ids`
+    would, but only once the coordinator can tell which processes share a host."""
+    import jax
+    from jax._src.distributed import global_state
+
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    cards = glob("/dev/nvidia[0-9]*") if visible is None else re.findall("[^,]+", visible)
+    store: Any = global_state.client
+    place = json.dumps([platform.node(), sorted(cards)])
+    store.key_value_set(f"logreg/place/{process_id}", place)
+    if cards and "JAX_LOCAL_DEVICE_IDS" not in os.environ:
+        places = [
+            store.blocking_key_value_get(f"logreg/place/{p}", 60_000) for p in range(processes)
+        ]
+        own = range(places[:process_id].count(place) % len(cards), len(cards), places.count(place))
+        jax.config.update("jax_cuda_visible_devices", ",".join(map(str, own)))

@@ -6,14 +6,12 @@ import numpy as np
 
 from logreg_jax.core.layout import History
 from logreg_jax.runtime.engines import AnyArray, cond
+from logreg_jax.runtime.progress import Observer
 from logreg_jax.solvers.metrics import Metric
 from logreg_jax.solvers.objective import Objective
 from logreg_jax.solvers.problem import Problem
 from logreg_jax.solvers.state import Solver, State
 from logreg_jax.status import Outcome
-
-# Called with the steps taken so far and the cost.
-Observer = Callable[[int, float], None]
 
 
 def tell(
@@ -63,10 +61,26 @@ def run(
     step: Callable[[Solver, Problem, State], State] = step,
 ) -> State:
     """Run to the end. Each step is appended to `record`."""
-    objective = problem.objective
+    objective, listens = problem.objective, is_heard(problem, observe)
     while int(state.status) == Outcome.RUNNING:
         before, state = int(state.steps), step(solver, problem, state)
-        if record is not None and int(state.steps) > before:
-            record.append(objective.snapshot(*map(np.asarray, state[:3])))
+        if (listens or record is not None) and int(state.steps) > before:
+            entry = objective.snapshot(*map(np.asarray, state[:3]))
+            if record is not None:
+                record.append(entry)
+            if listens and observe.stops_at(int(state.steps), entry.cost, entry.gradient_norm):
+                return stopped(state)
         observe(int(state.steps), float(state.value) / objective.total_weight)
     return state
+
+
+def is_heard(problem: Problem, observe: Observer) -> bool:
+    """Steps on a sample only look for a start."""
+    return observe.listens and problem.stride == 1
+
+
+def stopped(state: State) -> State:
+    """At its last accepted point. A failure keeps its own name."""
+    if not np.isfinite(state.value):
+        return state
+    return state._replace(status=np.int32(Outcome.STOPPED), trial=state.point)

@@ -8,8 +8,8 @@ import numpy as np
 from logreg_jax.core.layout import History
 from logreg_jax.rows import Rows
 from logreg_jax.runtime import processes
+from logreg_jax.runtime.progress import Observer
 from logreg_jax.solvers import drivers
-from logreg_jax.solvers.drivers import Observer
 from logreg_jax.solvers.metrics import Diagonal, Kronecker, Matrix, Metric
 from logreg_jax.solvers.objective import Objective
 from logreg_jax.solvers.planning import MOST_MATRIX_PARAMETERS, Plan, plan_for
@@ -27,7 +27,7 @@ class Settings:
     tol: float | None = None
     max_steps: int | None = None
     history: bool = False
-    observe: Observer = field(default=lambda steps, cost: None)
+    observe: Observer = field(default_factory=Observer)
     exact: bool = False  # take curvature from all rows, unrounded
 
     def tolerance(self, rows: Rows) -> float:

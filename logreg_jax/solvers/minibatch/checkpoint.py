@@ -11,7 +11,9 @@ import jax
 import numpy as np
 
 from logreg_jax.errors import InputError
+from logreg_jax.runtime import processes
 from logreg_jax.runtime.output import atomically
+from logreg_jax.solvers.minibatch.log import Log
 
 T = TypeVar("T")
 
@@ -27,16 +29,18 @@ class Checkpoint:
         self._path, self._saved_at = path, time.monotonic()
         self._header = {"version": version_of(path), "identity": identity, "marks": marks}
 
-    def save(self, progress: Any, only_if_due: bool = False) -> None:
-        if only_if_due and time.monotonic() - self._saved_at < SECONDS_BETWEEN_SAVES:
+    def save(self, progress: Any, log: Log, only_if_due: bool = False) -> None:
+        due = time.monotonic() - self._saved_at >= SECONDS_BETWEEN_SAVES
+        if only_if_due and not any(processes.gather(due)):
             return
         leaves = jax.tree.leaves(progress)
         arrays = [jax.random.key_data(leaf) if _is_key(leaf) else leaf for leaf in leaves]
         with atomically(self._path) as file:
-            np.savez(file, *arrays, **self._header)  # type: ignore[arg-type]
+            np.savez(file, *arrays, **self._header, **log.arrays())  # type: ignore[arg-type]
         self._saved_at = time.monotonic()
 
-    def resume(self, fresh: T) -> T:
+    def resume(self, fresh: T, log: Log) -> T:
+        """The saved progress. The saved history goes into `log`."""
         if not self._path.exists():
             return fresh
         leaves, structure = jax.tree.flatten(fresh)
@@ -45,6 +49,7 @@ class Checkpoint:
             np.testing.assert_array_equal(stored["identity"], self._header["identity"])
             np.testing.assert_allclose(stored["marks"], marks, 1e-9, 1e-9 * abs(marks).max())
             leaves = [_restored(stored[f"arr_{i}"], leaf) for i, leaf in enumerate(leaves)]
+            log.restore(stored)
         return jax.tree.unflatten(structure, leaves)
 
 

@@ -3,6 +3,7 @@
 import time
 from dataclasses import replace
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -13,8 +14,8 @@ from jax import lax
 from logreg_jax.core.layout import History
 from logreg_jax.runtime.compiling import QUICKLY, WIDE_VECTORS, compiled
 from logreg_jax.runtime.engines import AnyArray
+from logreg_jax.runtime.progress import Observer
 from logreg_jax.solvers import drivers
-from logreg_jax.solvers.drivers import Observer
 from logreg_jax.solvers.first_order import FirstOrder
 from logreg_jax.solvers.objective import Objective
 from logreg_jax.solvers.problem import Problem
@@ -65,17 +66,24 @@ def run_in_segments(
     """Compiled stretches, short enough for progress and Ctrl-C."""
     budget = int(np.clip(4e10 / (problem.rows.n * len(state.point) + 1), 4, 64))
     problem = replace(problem, rows=problem.rows.compiled, rough_curvature=False)
-    longest = 1 << 20 if record is None else 256
-    ring = None if record is None else empty_history(problem.objective, state, longest + 1)
+    listens = drivers.is_heard(problem, observe)
+    kept = listens or record is not None
+    longest = 256 if kept else 1 << 20
+    ring = empty_history(problem.objective, state, longest + 1) if kept else None
     while int(state.status) == Outcome.RUNNING:
-        started, before = time.perf_counter(), int(state.steps)
+        started, earlier = time.perf_counter(), state
         state, ring = loop_compiled(solver, problem, state, ring, np.int32(budget))
-        steps = int(state.steps)
-        if record is not None:
-            entries = jax.device_get(ring)
-            slots = np.arange(before + 1, steps + 1) % (longest + 1)
-            record.extend(History(*(part[slot] for part in entries)) for slot in slots)
-        observe(steps, float(state.value) / problem.objective.total_weight)
+        steps, entries = jax.device_get((state.steps, ring))
+        for step in range(int(earlier.steps) + 1, steps + 1) if kept else ():
+            entry = jax.tree.map(itemgetter(step % (longest + 1)), entries)
+            if record is not None:
+                record.append(entry)
+            if listens and observe.stops_at(step, entry.cost, entry.gradient_norm):
+                # The segment ran on, so it is taken again. No evaluation makes more than one step.
+                while earlier.status == Outcome.RUNNING and (short := step - int(earlier.steps)):
+                    earlier = loop_compiled(solver, problem, earlier, ring, np.int32(short))[0]
+                return drivers.stopped(earlier._replace(metric=jax.device_get(earlier.metric)))
+        observe(int(steps), float(state.value) / problem.objective.total_weight)
         fast = time.perf_counter() - started < SEGMENT_SECONDS
         budget = min(2 * budget, longest) if fast else max(budget // 2, 1)
     return state._replace(metric=jax.device_get(state.metric))
