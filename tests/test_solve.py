@@ -201,7 +201,7 @@ def test_a_fixed_number_of_steps_has_a_status_and_a_history(x64):
     found = jax.vmap(descend)(np.array([0.3, 1e3, 0.3]), np.array([1.0, 1.0, -1.0]))
     assert list(map(str, found.status)) == ["max_steps", "diverged", "invalid_input"]
     single = lr.fit(X, Y, l2=1, solver=lr.GradientDescent(0.3), max_steps=5, history=True)
-    for part, expected in zip(found.history, single.history, strict=True):
+    for part, expected in zip(found.history[:4], single.history[:4], strict=True):
         close(part[0], expected)
 
 

@@ -15,7 +15,7 @@ from logreg_jax.rows.base import Rows
 from logreg_jax.rows.batches import Batches, Entries
 from logreg_jax.rows.device import DeviceRows, Sharded
 from logreg_jax.rows.orders import Order, apportion
-from logreg_jax.rows.piece import aligned_empty, remaining_centre, vector_dtype
+from logreg_jax.rows.piece import Piece, aligned_empty, remaining_centre, vector_dtype
 from logreg_jax.runtime import processes
 from logreg_jax.runtime.engines import AnyArray
 from logreg_jax.runtime.matrices import centred, is_jax, is_sparse
@@ -38,7 +38,8 @@ class Shuffler:
         self, rows: Rows, size: int, chosen: np.ndarray | None, as_given: bool, per_example: bool
     ) -> None:
         X, self._rows, self._pooled = rows._X, rows, processes.count() > 1
-        self._piece, self._mesh = None, None
+        self._piece: Piece | None = None  # the rows on their devices, if batches are taken there
+        self._mesh: Mesh | None = None
         self._held = [np.arange(rows.n) if chosen is None else chosen]
         self._whole = chosen is None
         stays = (rows.machine.accelerated or is_jax(X)) and not (as_given or self._pooled)
@@ -89,7 +90,7 @@ class Shuffler:
             order = self._order.draw(len(held), [*seed, holder] if holder else seed)
             order = order if self._whole else held[order]
             orders.append(order if len(order) else np.zeros(1, int))  # something to pad with
-        spans = pairwise(self.firsts[skip:])
+        spans: Iterator[tuple[int, int]] = pairwise(self.firsts[skip:])
         if self._order.buffered:
             spans = self._paged_in(orders[0], spans)
 
