@@ -256,3 +256,20 @@ def test_rows_sorted_by_label_train_well_in_runs(on_disk, tmp_path, monkeypatch)
     model = lr.fit(rows, y, solver=lr.MiniBatch(ADAM, 512, 5))
     assert model.cost - lr.fit(X, y).cost < 1e-4
     assert (np.diff(np.sort(taken[0].ravel()[:2048])) > 1).sum() <= 256
+
+
+def test_dpsgd_without_clipping_or_noise_is_sgd_for_weighted_classes():
+    X, y = simulate_classes(500, 3, 3)
+    options = {"weights": np.arange(500) % 3, "multinomial": True, "l2": 1}
+    private, plain = (
+        lr.fit(X, y, solver=lr.MiniBatch(optimizer, 64, 2), **options).coef
+        for optimizer in (optax.contrib.dpsgd(0.3, 1e9, 0, key=0), optax.sgd(0.3))
+    )
+    close(private, plain, 1e-10)
+
+
+def test_rows_streamed_to_an_accelerator_train_alike(monkeypatch):
+    expected = train(epochs=1).coef
+    monkeypatch.setenv("LOGREG_MACHINE", "accelerator")
+    monkeypatch.setattr("logreg_jax.rows.opening.free_bytes", lambda device: 0)
+    close(train(epochs=1).coef, expected, 1e-10)
