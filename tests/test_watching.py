@@ -10,7 +10,7 @@ from tests.support import close, simulate
 
 X, Y = simulate(1000, 3)
 SGD = optax.sgd(0.3)
-FULL_BATCH = [{}, {"l2": 1}, {"solver": "lbfgs"}, {"solver": lr.GradientDescent(1.0)}]
+FULL_BATCH = [{}, {"l2": 1}, {"l1": 1}, {"solver": "lbfgs"}, {"solver": lr.GradientDescent(1.0)}]
 
 
 @pytest.mark.parametrize("options", FULL_BATCH)
@@ -22,6 +22,11 @@ def test_the_callback_gets_the_history_and_can_stop_at_any_step(options):
     model = lr.fit(X, Y, progress=lambda record: record.step == 1, **options)
     assert (model.status, model.method.steps) == ("stopped", 1)
     close([*model.coef, model.cost], [*history.coef[1], history.cost[1]], 1e-12)
+
+
+def test_firths_second_start_does_not_replace_a_stopped_one():
+    model = lr.fit(X, Y, firth=True, progress=lambda record: record.step == 1)
+    assert (model.status, model.method.steps) == ("stopped", 1)
 
 
 def test_mini_batches_report_each_step_and_validate_each_epoch():

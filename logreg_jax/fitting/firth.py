@@ -19,6 +19,7 @@ from logreg_jax.solvers.minimise import Minimum, Settings, minimise, solve_probl
 from logreg_jax.solvers.objective import Objective
 from logreg_jax.solvers.problem import Problem
 from logreg_jax.solvers.quasi_newton import QuasiNewton
+from logreg_jax.status import Outcome
 
 
 @compute_bound
@@ -68,7 +69,8 @@ def _climb(rows: Rows, objective: Objective, start: np.ndarray, settings: Settin
         if rough.steps < 8 and rows.n_total > 500 * len(start)
         else [start, rough.theta]
     )
-    found = (minimise_firth(rows, objective, theta, settings, objective.free) for theta in starts)
+    found = [minimise_firth(rows, objective, theta, settings, objective.free) for theta in starts]
     best = min(found, key=lambda minimum: (minimum.status, round(minimum.value, 6)))
+    best = next((minimum for minimum in found if minimum.status == Outcome.STOPPED), best)
     look = inspect(rows, objective, best.theta)
     return replace(Estimate.of(rows, objective, best), loss=look.value, root=look.root)

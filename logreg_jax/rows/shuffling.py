@@ -130,11 +130,13 @@ class Shuffler:
             [order.take(cut[:-1, None] + places, mode="wrap") for order, cut in pairs]
         )
         if (piece := self._piece) is not None:
-            places = index.astype(np.int32), present
+            index = index.astype(np.int32)
             if self._mesh is not None:
                 split = PartitionSpec(None, *self._mesh.axis_names)
-                places = jax.device_put(places, NamedSharding(self._mesh, split))
-            return Batches(piece.X, piece.vectors, *places, piece.centre, scale, size, self._mesh)
+                index, present = jax.device_put((index, present), NamedSharding(self._mesh, split))
+            return Batches(
+                piece.X, piece.vectors, index, present, piece.centre, scale, size, self._mesh
+            )
         vectors = jax.tree.map(
             lambda v: v[index].astype(vector_dtype(v, rows.dtype)), PerRow(*rows.vectors[:3])
         )

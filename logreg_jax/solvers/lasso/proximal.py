@@ -84,6 +84,10 @@ class LassoSolver:
             if settings.history:
                 history += (objective.snapshot(theta, value, gradient),)
             so_far = Minimum(theta, value, Outcome.MAX_STEPS, steps, history)
+            if settings.observe.listens and np.isfinite(value):
+                entry = objective.snapshot(theta, value, gradient)
+                if settings.observe.stops_at(steps, entry.cost, entry.gradient_norm):
+                    return so_far._replace(status=Outcome.STOPPED)
             wanted, complete = working_set(objective, theta, gradient)
             if len(wanted) > LARGEST_WORKING_SET:
                 found = minimise(self._rows, objective, theta, settings, warm=True)
