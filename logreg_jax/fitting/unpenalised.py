@@ -24,7 +24,7 @@ from logreg_jax.status import Outcome
 STEPS_BETWEEN_LOOKS = 9
 MOST_POLISHES = 5
 # Newton's free last step squares this distance, and the look then takes another.
-NEAR_ENOUGH_TO_LOOK = 0.01
+NEAR_ENOUGH_TO_LOOK = 1e-3
 
 
 class _Doubtful(Exception):
