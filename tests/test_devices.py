@@ -164,7 +164,8 @@ def test_the_accelerators_plan_reaches_the_optimum(n, streamed, accelerator, mon
 
     monkeypatch.setattr(Rows, "sum", spy)
     monkeypatch.setattr(minimise, "_solve_sample", spy_on(minimise._solve_sample, strides))
-    monkeypatch.setattr(machine, "ACCELERATOR", replace(machine.ACCELERATOR, block_rows=1 << 15))
+    slow = replace(machine.ACCELERATOR, block_rows=1 << 15, entry_nanoseconds=0.3)
+    monkeypatch.setattr(machine, "ACCELERATOR", slow)
     if streamed:
         monkeypatch.setattr(opening, "free_bytes", lambda device: 1e5)
     model = lr.fit(X, y)

@@ -27,10 +27,10 @@ def _inverse_of_lower(lower: np.ndarray) -> np.ndarray:
 def damped_inverse_factor(unit: AnyArray, damping: AnyArray) -> tuple[AnyArray, AnyArray]:
     """Of a matrix with a unit diagonal, plus `damping` or as much more as it takes; and that."""
     if namespace(unit) is not np:
-        small = len(unit) <= MOST_FOR_ELIMINATION
+        jax, small = start_jax(), len(unit) <= MOST_FOR_ELIMINATION
         # Two batched LAPACK calls at once can deadlock jaxlib.
-        one_by_one = start_jax().custom_batching.sequential_vmap(_by_cholesky)
-        return (_by_elimination if small else one_by_one)(unit, damping)
+        on_cpu = _by_elimination if small else jax.custom_batching.sequential_vmap(_by_cholesky)
+        return jax.lax.platform_dependent(unit, damping, cpu=on_cpu, default=_by_cholesky)
     identity = np.eye(unit.shape[-1], dtype=unit.dtype)
     while damping < 1e6:
         try:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.sharding import Mesh, PartitionSpec
 
 from logreg_jax.core.blocks import Block, Operator, PerRow
-from logreg_jax.rows.piece import Dense
+from logreg_jax.rows.dense import Dense
 from logreg_jax.runtime.engines import AnyArray, pytree, static
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from logreg_jax.core.blocks import Statistic
@@ -27,6 +28,7 @@ from logreg_jax.runtime.machine import default_devices, power_of_two_below
 from logreg_jax.runtime.matrices import is_jax
 
 BY_ROW = PartitionSpec("rows")
+UPLOAD_ENTRIES = 1 << 24
 
 
 def describe(devices: Sequence[Any]) -> str:
@@ -42,9 +44,14 @@ class Sharded:
     piece: Piece
     mesh: Mesh = static()
 
+    def sampled_by(self, *strides: int) -> "Sharded":
+        return replace(self, piece=self.piece.sampled_by(*strides))
+
     def sum(self, statistic: Statistic, *args: Any, stride: AnyArray = 1) -> Any:
-        def local(piece: Piece, args: Any, stride: AnyArray) -> Any:
-            return jax.lax.psum(piece.sum(statistic, *args, stride=stride), "rows")
+        def local(piece: Piece, args: Any, traced: AnyArray) -> Any:
+            own = piece.sum(statistic, *args, stride=stride if isinstance(stride, int) else traced)
+            flat, restore = ravel_pytree(own)  # so that the devices meet once
+            return restore(jax.lax.psum(flat, "rows"))
 
         return self._on_shards(local, PartitionSpec(), args, stride)
 
@@ -83,9 +90,7 @@ class DeviceRows(Rows):
         self._tiling = self.machine.tiling(self._length, self.d)
         self.device, self.runs = describe(self._devices), max(self.n // self._tiling.run, 1)
         if not is_jax(X):
-            parts = (X[rows] for rows in self._shares())
-            sizes = self._length, self._tiling.run
-            self._values = self._place(*(padded_rows(p, self.centre, dtype, *sizes) for p in parts))
+            self._values = self._joined(self._uploaded())
             return
         if X.dtype.itemsize > dtype.itemsize:  # centred before it is rounded
             with jax.enable_x64(True):
@@ -100,17 +105,46 @@ class DeviceRows(Rows):
         grain = max(power_of_two_below(share) // 8, 256)
         return -(-share // grain) * grain
 
+    def _uploaded(self) -> list[jax.Array]:
+        """Each device's share. It goes up in parts, of which the host holds two for each device."""
+        length, shares = self._length, [self._X[rows] for rows in self._shares()]
+        step = min(length, power_of_two_below(UPLOAD_ENTRIES / max(self.d, 1)))
+
+        def parts(start: int, zeros: int) -> list[jax.Array]:
+            rows = (share[start : start + step] for share in shares)
+            copies = [padded_rows(X, self.centre, self.dtype, step, zeros) for X in rows]
+            return jax.device_put(copies, self._devices)
+
+        if step == length:
+            return parts(0, self._zeros)
+        wholes = []
+        for start in [*range(0, length - step, step), length - step]:
+            new = parts(start, step)
+            wholes = jax.block_until_ready(wholes) or [
+                jnp.zeros((length, self.d), part.dtype, device=part.device) for part in new
+            ]
+            wholes = [_write(*pair, start) for pair in zip(wholes, new, strict=True)]
+        return wholes
+
+    @property
+    def _zeros(self) -> int:
+        """How far past the last row a loop may read."""
+        return self._length if self.machine.accelerated else self._tiling.run
+
     def _take_vectors(self) -> None:
-        sizes = self.dtype, self._length, self._tiling.run
+        sizes = self.dtype, self._length, self._zeros
         parts = (padded_vectors(self.vectors, rows, *sizes) for rows in self._shares())
-        vectors = jax.tree.map(self._place, *parts)
+        vectors = jax.tree.map(
+            lambda *shares: self._joined(jax.device_put(list(shares), self._devices)), *parts
+        )
         centre = remaining_centre(self._X, self.centre, self.dtype)
-        piece = Piece(self._values, vectors, centre, np.int32(self.n), np.int32(0), self._tiling)
+        loops = self._tiling, (1,) if self.machine.accelerated else ()
+        piece = Piece(self._values, vectors, centre, np.int32(self.n), np.int32(0), *loops)
         self._source = Sharded(piece, self._mesh) if self._mesh else piece
         self.compiled = self._source if processes.count() == 1 else None
 
     def _local_sum(self, statistic: Statistic, args: tuple[Any, ...], stride: int) -> Any:
-        return sum_compiled(self._source, statistic, args, np.int32(stride))
+        return sum_compiled(self._source.sampled_by(stride), statistic, args, np.int32(stride))
 
     def _local_map(self, statistic: Statistic, args: tuple[Any, ...]) -> np.ndarray:
         return np.asarray(map_compiled(self._source, statistic, args))[: self.n]
@@ -118,13 +152,17 @@ class DeviceRows(Rows):
     def _shares(self) -> list[slice]:
         return [slice(i * self._length, (i + 1) * self._length) for i in range(len(self._devices))]
 
-    def _place(self, *parts: np.ndarray) -> Any:
+    def _joined(self, shards: list[jax.Array]) -> Any:
         if self._mesh is None:
-            return jax.device_put(parts[0], self._devices[0])
-        shape = (self._length * len(parts), *parts[0].shape[1:])
-        shards = jax.device_put(list(parts), self._devices)
+            return shards[0]
+        shape = (self._length * len(shards), *shards[0].shape[1:])
         sharding = NamedSharding(self._mesh, BY_ROW)
         return jax.make_array_from_single_device_arrays(shape, sharding, shards)
+
+
+@partial(jax.jit, donate_argnums=0)
+def _write(whole: jax.Array, part: jax.Array, start: int) -> jax.Array:
+    return jax.lax.dynamic_update_slice_in_dim(whole, part, start, axis=0)
 
 
 @partial(compiled, static=2)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,52 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from logreg_jax.core.blocks import Block, PerRow, Statistic, Whole, demands
+from logreg_jax.core.blocks import Block, PerRow, Statistic, demands
+from logreg_jax.rows.dense import Dense
 from logreg_jax.runtime.compiling import ONE_THREAD, WIDE_VECTORS, compiled
 from logreg_jax.runtime.engines import AnyArray, pytree, static, tree_map
 from logreg_jax.runtime.machine import Tiling, power_of_two_below
-
-
-@pytree
-@dataclass(frozen=True)
-class Dense:
-    """An `Operator` over centred (n, d) values, or (d, n) if `by_column`.
-
-    Each layout has its own products, because XLA is five times slower when asked to transpose.
-    """
-
-    values: AnyArray
-    by_column: bool = static(default=False)
-
-    def dot(self, theta: AnyArray) -> AnyArray:
-        return self._contract(1, theta[1:]).astype(theta.dtype) + theta[:1]
-
-    def transpose_dot(self, r: AnyArray) -> AnyArray:
-        return jnp.concatenate([r.sum(axis=0)[None], self._contract(0, r).astype(r.dtype)])
-
-    def gram(self, h: AnyArray) -> AnyArray:
-        if h.ndim == 2:
-            return jax.vmap(self.gram)(h)
-        low, rows = h.astype(self.values.dtype), int(self.by_column)
-        weighted = self.values * jnp.expand_dims(low, 1 - rows)
-        inner = jnp.tensordot(weighted, self.values, (rows, rows), precision="highest")
-        edge = self.transpose_dot(h)
-        return jnp.block([[edge[None, :]], [edge[1:, None], inner.astype(h.dtype)]])
-
-    def cross(self, u: AnyArray, v: AnyArray) -> AnyArray:
-        values = self.values.T if self.by_column else self.values
-        return Whole(jnp.pad(values, ((0, 0), (1, 0)), constant_values=1)).cross(u, v)
-
-    def squared(self) -> "Dense":
-        return replace(self, values=self.values**2)
-
-    def rounded(self) -> "Dense":
-        return replace(self, values=self.values.astype(jnp.float32))
-
-    def _contract(self, axis: int, other: AnyArray) -> AnyArray:
-        """Sum over the rows (axis 0) or columns (axis 1) against the first axis of `other`."""
-        axes, other = (axis ^ self.by_column, 0), other.astype(self.values.dtype)
-        return jnp.tensordot(self.values, other, axes, precision="highest")
 
 
 @pytree
@@ -69,15 +29,34 @@ class Piece:
     # Which run of all the data this piece starts with; it keeps a sample evenly spread.
     first_run: AnyArray
     tiling: Tiling = static()
+    # Every stride that it will be asked for, if the length of each loop must be known when it is
+    # compiled. Otherwise a GPU reports to the host after each block.
+    strides: tuple[int, ...] = static(default=())
 
     @property
     def length(self) -> int:
         return len(self.vectors.y)
 
+    def sampled_by(self, *strides: int) -> "Piece":
+        return replace(self, strides=tuple(sorted({*map(int, strides)}))) if self.strides else self
+
     def sum(self, statistic: Statistic, *args: Any, stride: AnyArray = 1) -> Any:
+        if not self.strides or isinstance(stride, int):
+            return self._sum(statistic, args, stride)
+        loops = [partial(self._sum, statistic, args, known) for known in self.strides]
+        return lax.switch(jnp.argmax(stride == np.array(self.strides)), loops)
+
+    def _sum(self, statistic: Statistic, args: tuple[Any, ...], stride: AnyArray) -> Any:
         size, run = self._block_rows(statistic, args), self.tiling.run
         skipped = (stride // 2 - self.first_run) % stride
-        runs = (-(-self.count // run) - skipped + stride - 1) // stride
+        if self.strides:
+            if stride == 1:
+                run = size
+            elif run % size:
+                size = run
+            runs = -(-self.length // (run * stride))
+        else:
+            runs = (-(-self.count // run) - skipped + stride - 1) // stride
         per_run = run // size
 
         # Traced once, for both the shape of the sum and the body of the loop.
@@ -87,7 +66,7 @@ class Piece:
             return statistic(self._block(start, size), *args)
 
         zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, runs))
-        blocks = (runs * per_run).astype(runs.dtype)
+        blocks = runs * per_run
         if self.centre.dtype == jnp.float64:
             return lax.fori_loop(
                 0 * blocks, blocks, lambda i, total: jax.tree.map(jnp.add, total, term(i)), zeros
@@ -107,12 +86,15 @@ class Piece:
             return lax.dynamic_update_slice_in_dim(results, values, start, axis=0)
 
         results = jnp.zeros((length, *one.shape[1:]), one.dtype)
-        return lax.fori_loop(0 * self.count, -(-self.count // size), fill, results)
+        blocks = -(-(length if self.strides else self.count) // size)
+        return lax.fori_loop(0 * blocks, blocks, fill, results)
 
     def _block_rows(self, statistic: Statistic, args: tuple[Any, ...]) -> int:
         tall, width = demands(statistic, args, self.tiling.columns)
-        rows = self.tiling.run if tall else self.tiling.block
-        return min(rows, power_of_two_below(self.tiling.entries / width))
+        most = power_of_two_below(self.tiling.entries / width)
+        if self.strides and not tall and most > self.tiling.run:  # few blocks, none of them padding
+            return -(-self.length // -(-self.length // most))
+        return min(self.tiling.run if tall else self.tiling.block, most)
 
     def _block(self, start: AnyArray, size: int) -> Block:
         """A block that would overrun moves back, and the rows it repeats get weight zero."""
@@ -122,7 +104,7 @@ class Piece:
         present = ((index >= start) & (index < self.count)).astype(dtype)
         if isinstance(self.X, jax.Array):
             values = lax.dynamic_slice_in_dim(self.X, first, size)
-            X = Dense(values.astype(dtype) - self.centre[None])
+            X = Dense(values.astype(dtype) - self.centre[None], fused=bool(self.strides))
         else:
             X = self.X.read(first, size, self.centre)
         weights = present if vectors.weights is None else present * vectors.weights
@@ -158,7 +140,7 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 
 
 def _padded(array: np.ndarray, length: int, run: int, dtype: Any) -> np.ndarray:
-    """`array` at the top of `length` rows, followed by zeros to the end of its last run."""
+    """`array` at the top of `length` rows, followed by zeros as far as a loop may read: `run`."""
     result = aligned_empty((length, *array.shape[1:]), dtype)
     result[: len(array)] = array
     result[len(array) : len(array) + run] = 0

@@ -14,7 +14,8 @@ import numpy as np
 from jax import lax
 from numpy.lib.stride_tricks import as_strided
 
-from logreg_jax.rows.piece import Dense, aligned_empty
+from logreg_jax.rows.dense import Dense
+from logreg_jax.rows.piece import aligned_empty
 from logreg_jax.runtime.engines import AnyArray, static
 from logreg_jax.runtime.machine import power_of_two_below
 

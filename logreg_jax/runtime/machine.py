@@ -5,7 +5,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
 from typing import Any, Literal, NamedTuple, get_args
@@ -49,7 +49,12 @@ class Machine:
     product_rows: int  # the fewest for matrix products: wide
     block_entries: int  # the most in any array that a statistic makes of a block: classes
     logit_nanoseconds: float  # for a row's loss and slope: tall
+    entry_nanoseconds: float  # for a gradient's two products with an entry of X: independent
     gram_rate: float  # products in a nanosecond, for a solver's Hessian: wide
+    factor_nanoseconds: float  # for each entry of a Hessian that is inverted: wide
+    newton_products: (
+        float  # of a float64 Hessian that costs no more than a step's overhead: default
+    )
 
     def tiling(self, rows: float, columns: int) -> Tiling:
         width = max(columns, 1)
@@ -59,12 +64,11 @@ class Machine:
         return Tiling(min(block, run), run, columns, self.block_entries)
 
 
-NUMPY = Machine("numpy", False, 1 << 19, 1 << 14, 512, 1 << 22, 12, 100)
-CPU = Machine("jax", False, 40_000, 1 << 10, 256, 1 << 22, 3, 150)
-# Blocks are large enough to hide the kernel launches. No field was measured on a card.
-ACCELERATOR = replace(
-    CPU, accelerated=True, cached_entries=1 << 24, block_rows=1 << 18, block_entries=1 << 24
-)
+NUMPY = Machine("numpy", False, 1 << 19, 1 << 14, 512, 1 << 22, 12, 0.3, 100, 15, 4e6)
+CPU = Machine("jax", False, 40_000, 1 << 10, 256, 1 << 22, 3, 0.3, 150, 15, 4e6)
+# From data sheets, not from a run: 3 TB/s, and 50 TFLOPS in float32 but 1 in float64, as on cards
+# for consumers. Blocks are large enough to hide the kernel launches.
+ACCELERATOR = Machine("jax", True, 1 << 24, 1 << 18, 256, 1 << 24, 0.1, 0.003, 25_000, 2, 5e7)
 
 _work_on_numpy: Counter[int] = Counter()  # by width, for which JAX would compile
 _jax_process: dict[str, int] = {}

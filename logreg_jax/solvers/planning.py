@@ -7,6 +7,7 @@ from logreg_jax.rows import Rows
 from logreg_jax.runtime.machine import Machine, power_of_two_below
 
 MOST_MATRIX_PARAMETERS = 4000
+STEP_NANOSECONDS = 1e5  # beside its pass
 
 
 class Shape(NamedTuple):
@@ -15,7 +16,7 @@ class Shape(NamedTuple):
     outputs: int = 1
     stored: float | None = None  # values in a row, if they are sparse
     runs: int = 1 << 30
-    one_loop: bool = False  # whether the whole solve is compiled, and so takes float64 Hessians
+    one_loop: bool = False  # whether the whole solve is compiled
 
 
 class Plan(NamedTuple):
@@ -41,18 +42,22 @@ def plan(shape: Shape, machine: Machine) -> Plan:
     if sparse:
         gradient += 1.2 * entries * k
     else:
-        gradient += entries * (0.3 + 0.03 * k * (k > 1))
-        gram /= machine.gram_rate / (3 if shape.one_loop else 1)
-    cost = (n * (gradient + gram) + size**3 / 25 + 15 * size**2) / (n * gradient + 1e5)
+        gradient += entries * machine.entry_nanoseconds * (1 + 0.1 * k * (k > 1))
+        gram /= machine.gram_rate / (3 if shape.one_loop and not machine.accelerated else 1)
+    factor = machine.factor_nanoseconds * size**2 * (1 + size / 375)
+    cost = (n * (gradient + gram) + factor) / (n * gradient + STEP_NANOSECONDS)
     # A sample has many rows for each parameter, from several runs.
     stride = power_of_two_below(min(n / max(14 * size, 4096), shape.runs / 2, 16))
+    if machine.accelerated and n * (gradient + gram) < 4 * STEP_NANOSECONDS:
+        stride = 1  # its round trips would cost more than all the rows
     factored = k > 1 and shape.columns <= (300 if sparse else 2048)
     return Plan(
         large=n * (entries + 7) > 1e7,
-        newton=(n * size**2 <= 4e6 and size <= 128) or (n <= 1 << 17 and size <= 12),
+        newton=(n * size**2 <= machine.newton_products and size <= 128)
+        or (n <= 1 << 17 and size <= 12),
         refresh_cost=cost,
         stride=stride,
-        thin_stride=4 * stride if min(n / 100 / size, shape.runs) > 4 * stride else stride,
+        thin_stride=4 * stride if min(n / 100 / size, shape.runs) > 4 * stride > 4 else stride,
         matrix_is_dear=cost / stride > 12 and size > 128,
         factored=factored,
         rough_steps=factored and not sparse and n * size > 1e8,

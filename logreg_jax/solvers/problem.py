@@ -1,12 +1,12 @@
 """An objective joined to its rows: what a driver asks for gradients and curvature."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from logreg_jax.core import sums
-from logreg_jax.runtime.engines import AnyArray, namespace, pytree, static, tree_map
+from logreg_jax.runtime.engines import AnyArray, cond, namespace, pytree, static, tree_map
 from logreg_jax.solvers.metrics import STATISTICS, Matrix, Metric
 from logreg_jax.solvers.objective import Objective
 
@@ -30,14 +30,20 @@ class Problem:
     def metric(self, theta: AnyArray, refreshes: AnyArray) -> Metric:
         sampled = refreshes < self.sampled_refreshes
         stride = self.stride + sampled * (self.curvature_stride - self.stride)
-        if self.rough_curvature:
-            total = self._sum(STATISTICS[self.form], theta, stride, rough=True)
-            metric = self.built(theta, total, np.float32)
-            if np.all(metric.resolved) or self.stride > 1:
-                return metric
-            if stride > 1:
-                return replace(self, sampled_refreshes=0).metric(theta, refreshes)
-        return self.built(theta, self._sum(STATISTICS[self.form], theta, stride, rough=False))
+
+        def measured(stride: AnyArray, rough: bool) -> Metric:
+            total = self._sum(STATISTICS[self.form], theta, stride, rough)
+            return self.built(theta, total, np.float32 if rough else None)
+
+        def settled(metric: Metric) -> AnyArray:
+            return metric.resolved.all() | (self.stride > 1)
+
+        first = measured(stride, self.rough_curvature)
+        if not self.rough_curvature or self.form is not Matrix:
+            return first
+        # What a sample cannot resolve takes all rows, and what float32 cannot takes float64.
+        whole = cond(settled(first) | (stride == 1), lambda: first, lambda: measured(1, True))
+        return cond(settled(whole), lambda: whole, lambda: measured(1, False))
 
     def second_order(self, theta: AnyArray) -> tuple[AnyArray, AnyArray, Metric]:
         """Loss, gradient and Hessian in one pass, for a solver that always wants all three."""

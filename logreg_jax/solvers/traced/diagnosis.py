@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array
 
 from logreg_jax.core import sums
-from logreg_jax.core.blocks import Block
-from logreg_jax.core.families import Binary
+from logreg_jax.core.blocks import Block, compute_bound
+from logreg_jax.core.families import Binary, Family
 from logreg_jax.core.layout import History
 from logreg_jax.core.losses import squared_loss
 from logreg_jax.runtime.engines import matmul
@@ -79,38 +79,50 @@ def _is_regular(metric: Metric, free: Array) -> Array:
     return metric.resolved if isinstance(metric, Matrix) else (~free | (metric.diagonal > 0)).all()
 
 
-def _row_sizes(block: Block) -> Array:
-    """Each row's largest entry, in units of what is usual for its column; at least 1."""
+@compute_bound
+def _log_sizes(block: Block) -> tuple[Array, Array]:
+    """For each column: the sum of the logarithms of its nonzero entries, and their number."""
     sizes = abs(block.X.values)  # type: ignore[attr-defined]
     present = (sizes > 0) & (block.weights[:, None] > 0)
-    logs = jnp.log(jnp.where(present, sizes, 1)).sum(axis=0)
-    return (sizes * jnp.exp(-logs / jnp.maximum(present.sum(axis=0), 1))).max(axis=1, initial=1)
+    return jnp.log(jnp.where(present, sizes, 1)).sum(axis=0), present.sum(axis=0)
+
+
+@compute_bound
+def _extremes(block: Block, family: Family, usual: Array, direction: Array) -> Array:
+    """The largest margin; and the largest gain and loss, each against its row's own size. Beside
+    one huge value, all other margins would look like 0."""
+    margins = sums.margins(block, family, direction).reshape(len(block.y), -1)
+    margins = jnp.where(block.weights[:, None] > 0, margins, 0)
+    sizes = abs(block.X.values) / usual[None]  # type: ignore[attr-defined]
+    relative = margins / sizes.max(axis=1, initial=1, keepdims=True)
+    mixed = (block.y != jnp.round(block.y))[:, None]
+    losses = jnp.where(mixed, abs(relative), -relative)
+    return jnp.array([margins.max(), relative.max(), losses.max()])
 
 
 def _diagnose(problem: Problem, theta: Array, last_step: Array, is_likelihood: bool) -> Array:
     """Whether the unpenalised parameters have a unique finite optimum; RUNNING if they do."""
-    block, family = problem.rows, problem.objective.family
+    rows, family = problem.rows, problem.objective.family
     bare = problem.objective.free & (problem.objective.penalty.ridge == 0)
     problem = replace(problem, objective=replace(problem.objective, free=bare))
-    plain = replace(problem, rows=block._replace(offset=None)).metric(0 * theta, 0)
+    without_offset = replace(rows, vectors=rows.vectors._replace(offset=None))
+    plain = replace(problem, rows=without_offset).metric(0 * theta, 0)
     aliased = ~_is_regular(plain, bare)
     if not is_likelihood:
         return outcome((aliased, Outcome.ALIASED))
     metric = problem.metric(theta, 0)
     step = newton_step(problem, theta, metric)
     # Newton's step may move only rows so far out in the tail that they hold no curvature.
-    whole, moved, _ = drift(block, family, theta, step)
+    whole, moved, _ = rows.sum(drift, family, theta, step)
     steady = ((moved <= 1e-20 * whole) | ~bare).all() & jnp.isfinite(step).all()
     finite = steady & (_is_regular(metric, bare) | aliased)
 
+    logs, present = rows.sum(_log_sizes)
+    usual = jnp.exp(logs / jnp.maximum(present, 1))
+
     def separates(direction: Array) -> Array:
-        margins = sums.margins(block, family, direction).reshape(len(block.y), -1)
-        margins = jnp.where(block.weights[:, None] > 0, margins, 0)
-        # Against each row's own size: beside one huge value, all other margins would look like 0.
-        relative = margins / _row_sizes(block)[:, None]
-        slack = jnp.finfo(theta.dtype).eps ** 0.4 * relative.max()
-        mixed = (block.y != jnp.round(block.y))[:, None]
-        return (margins.max() >= 0.5) & (jnp.where(mixed, -abs(relative), relative).min() >= -slack)
+        margin, gain, loss = rows.reduce(jnp.maximum, _extremes, family, usual, direction)
+        return (margin >= 0.5) & (loss <= jnp.finfo(theta.dtype).eps ** 0.4 * gain)
 
     return outcome(
         (

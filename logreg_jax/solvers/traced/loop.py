@@ -65,7 +65,10 @@ def run_in_segments(
 ) -> State:
     """Compiled stretches, short enough for progress and Ctrl-C."""
     budget = int(np.clip(4e10 / (problem.rows.n * len(state.point) + 1), 4, 64))
-    problem = replace(problem, rows=problem.rows.compiled, rough_curvature=False)
+    rows = problem.rows.compiled.sampled_by(problem.stride, problem.curvature_stride)
+    # On a CPU, the fallbacks from float32 take longer to compile than it saves.
+    rough = problem.rough_curvature and problem.rows.machine.accelerated
+    problem = replace(problem, rows=rows, rough_curvature=rough)
     listens = drivers.is_heard(problem, observe)
     kept = listens or record is not None
     longest = 256 if kept else 1 << 20

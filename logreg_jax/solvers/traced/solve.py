@@ -11,16 +11,17 @@ from jax import Array
 from jax.sharding import NamedSharding, PartitionSpec
 from jax.tree_util import Partial
 
-from logreg_jax.core.blocks import Block
+from logreg_jax.core.blocks import PerRow
 from logreg_jax.core.cost import is_label
 from logreg_jax.core.families import Binary, Family, Multinomial
 from logreg_jax.core.layout import History, Params
 from logreg_jax.core.losses import as_float, hinge_loss, logistic_loss, squared_loss
 from logreg_jax.core.penalties import Penalty
 from logreg_jax.errors import InputError, unknown
-from logreg_jax.rows.piece import Dense
+from logreg_jax.rows.strips import Strips
 from logreg_jax.runtime.compiling import compiled
 from logreg_jax.runtime.engines import AnyArray
+from logreg_jax.runtime.machine import default_devices, machine_of
 from logreg_jax.runtime.matrices import as_matrix, is_jax, is_sparse
 from logreg_jax.solvers.choice import resolve
 from logreg_jax.solvers.first_order import FirstOrder
@@ -135,7 +136,8 @@ def solve(
     traced = any(isinstance(value, jax.core.Tracer) for value in (tol, steps))
     fixed_steps = int(steps) if not name and not traced and tol == 0 else None
     length = steps + 1 if history else 0
-    plan = _Plan(family, regularizer, name, intercept, length, fixed_steps)
+    fused = machine_of(default_devices()[0]).accelerated
+    plan = _Plan(family, regularizer, name, intercept, length, fixed_steps, fused)
     arrays = _Arrays(X, y, weights, offset, l2)
     return _solve_compiled(plan, arrays, None if name else settings.solver, init, tol, steps)
 
@@ -199,6 +201,7 @@ class _Plan(NamedTuple):
     intercept: bool
     history_length: int
     fixed_steps: int | None  # set if the result is so many steps, rather than an optimum
+    fused: bool
 
     @property
     def is_likelihood(self) -> bool:
@@ -208,7 +211,7 @@ class _Plan(NamedTuple):
 def _pose(plan: _Plan, arrays: _Arrays, centre: Array) -> Problem:
     X, y, weights, offset, l2 = arrays
     k, d = plan.family.outputs, X.shape[1]
-    ridge = jnp.repeat(jnp.concatenate([jnp.zeros(1, X.dtype), jnp.broadcast_to(l2, d)]), k)
+    ridge = jnp.repeat(jnp.concatenate([jnp.zeros(1, l2.dtype), jnp.broadcast_to(l2, d)]), k)
     index = jnp.arange(len(ridge))
     free = (index >= k) | plan.intercept
     if k > 1 and plan.fixed_steps is None:
@@ -216,8 +219,8 @@ def _pose(plan: _Plan, arrays: _Arrays, centre: Array) -> Problem:
         free &= (index % k > 0) | (ridge > 0) | ((index >= k) & (plan.regularizer is not None))
     regularizer = plan.regularizer and Partial(plan.regularizer)
     objective = Objective(plan.family, centre, weights.sum(), free, Penalty(ridge), regularizer)
-    block = Block(Dense(X - centre[None]), y, weights, offset)
-    return Problem(block, objective, Matrix if len(ridge) <= MOST_FOR_MATRIX else Diagonal)
+    rows = Strips(X, PerRow(y, weights, offset), centre, plan.fused)
+    return Problem(rows, objective, Matrix if len(ridge) <= MOST_FOR_MATRIX else Diagonal)
 
 
 def _solve(plan: _Plan, *inputs: Any) -> Solution:
@@ -240,10 +243,11 @@ _solve_compiled = compiled(_solve, static=0)
 def _in_one_dtype(
     plan: _Plan, arrays: _Arrays, solver: Any, init: Params | None, tol: Any, max_steps: Any
 ) -> Solution:
-    X = as_float(arrays.X)
+    X, dtype = arrays.X, jax.eval_shape(as_float, arrays.X).dtype
     if arrays.weights is None:
         arrays = arrays._replace(weights=jnp.ones(len(X)))
-    arrays, init = jax.tree.map(lambda array: jnp.asarray(array, X.dtype), (arrays, init))
+    arrays, init = jax.tree.map(lambda array: jnp.asarray(array, dtype), (arrays, init))
+    arrays = arrays._replace(X=X)  # which is widened a strip at a time
     if plan.fixed_steps is None:
         return _optimum(plan, arrays, solver, init, tol, max_steps)
     return _after_steps(plan, arrays, solver, init, plan.fixed_steps)
@@ -252,7 +256,7 @@ def _in_one_dtype(
 def _after_steps(
     plan: _Plan, arrays: _Arrays, solver: FirstOrder, init: Params | None, count: int
 ) -> Solution:
-    problem = _pose(plan, arrays, jnp.zeros_like(arrays.X[0]))
+    problem = _pose(plan, arrays, jnp.zeros(arrays.X.shape[1], arrays.y.dtype))
     zero = problem.objective.params(jnp.zeros_like(problem.objective.penalty.ridge))
     start = zero if init is None else jax.tree.map(jnp.add, zero, init)
     params, code, steps, history = take_steps(_choose(plan, problem, solver), problem, start, count)
@@ -270,7 +274,7 @@ def _optimum(
     running = jnp.cumsum(jax.lax.optimization_barrier(weights))
     # The median of a few rows that count: it ignores outliers, and zeroes a constant column.
     spread = jnp.searchsorted(running, (jnp.arange(15) + 0.5) / 15 * running[-1])
-    centre = jnp.sort(X[spread], axis=0)[7] * plan.intercept
+    centre = jnp.sort(X[spread], axis=0)[7].astype(weights.dtype) * plan.intercept
     problem = _pose(plan, arrays, centre)
     # The search is not differentiated. Closures in the loss are frozen along with the arrays.
     search, inputs = without_closure(

@@ -23,7 +23,7 @@ def take_steps(
 
     def cost(params: Params) -> Array:
         theta = masked(params)
-        total = sums.loss(problem.rows, objective.family, theta)
+        total = problem.rows.sum(sums.loss, objective.family, theta)
         total += objective.penalty.value(theta) + objective.regularised(theta)
         return total / objective.total_weight
 

@@ -1,0 +1,1 @@
+"""Compile for H100s, with no card present, what the library would run on them."""
