@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 PYTEST = $(BIN)/pytest -q -n 2 --dist loadfile
 
-.PHONY: demo test test-oldest test-newest test-accelerator lint bench
+.PHONY: demo test test-oldest test-newest test-accelerator check-cuda lint bench
 
 demo: $(VENV)/.base
 	$(BIN)/logreg fit examples/default.csv "default ~ balance + income_k + student"
@@ -31,6 +31,22 @@ test-accelerator: $(VENV)/.test
 	JAX_NUM_CPU_DEVICES=1 $(PYTEST) $(FITS)
 	JAX_NUM_CPU_DEVICES=4 $(PYTEST) $(FITS)
 	$(BIN)/python -m benchmarks.gpu --small
+
+# Compiles for one H100 and for eight, side by side. It needs no card and no driver.
+CUDA = .venvcuda
+
+check-cuda: $(CUDA)/.cuda
+	$(MAKE) -j2 --output-sync cards-1 cards-8
+
+cards-%:
+	JAX_PLATFORMS=cpu JAX_NUM_CPU_DEVICES=$* LOGREG_MACHINE=accelerator \
+		$(CUDA)/bin/python -m benchmarks.cuda
+
+$(CUDA)/.cuda: pyproject.toml
+	$(PYTHON312) -m venv $(CUDA)
+	$(CUDA)/bin/pip install -q -e . jax==0.12.2 jax-cuda13-plugin==0.12.2 jax-cuda13-pjrt==0.12.2 \
+		nvidia-cuda-nvcc nvidia-nvvm
+	touch $@
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

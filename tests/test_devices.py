@@ -11,11 +11,11 @@ import optax
 import pytest
 
 import logreg_jax as lr
-from logreg_jax.core import sums
+from logreg_jax.core import factors, sums
 from logreg_jax.core.blocks import PerRow
 from logreg_jax.core.families import Binary, Multinomial
 from logreg_jax.core.penalties import Penalty
-from logreg_jax.rows import Rows, opening
+from logreg_jax.rows import Rows, opening, strips
 from logreg_jax.rows.piece import Piece, sum_compiled
 from logreg_jax.rows.shuffling import Batches
 from logreg_jax.runtime import machine
@@ -195,3 +195,65 @@ def test_a_machine_that_does_not_exist_is_named(monkeypatch):
     monkeypatch.setenv("LOGREG_MACHINE", "acelerator")
     with pytest.raises(lr.InputError, match="Did you mean 'accelerator'"):
         lr.fit(*simulate(50, 3))
+
+
+def test_rows_go_up_in_parts_and_stream_through_every_device():
+    script = """
+import jax, numpy as np, logreg_jax as lr
+from dataclasses import replace
+from logreg_jax.core import factors, sums
+from logreg_jax.core.blocks import PerRow
+from logreg_jax.rows import device, host, opened, opening
+from logreg_jax.runtime import machine
+machine.ACCELERATOR = replace(machine.ACCELERATOR, block_rows=256)
+device.UPLOAD_ENTRIES, copied, used = 1000, [], []
+X, labels = np.random.default_rng(0).normal(size=(9001, 3)), PerRow(np.zeros(9001, np.uint8))
+def total(rows, stride=1):
+    return rows.sum(sums.column_sums, stride=stride)
+copy = device.padded_rows
+device.padded_rows = lambda part, *args: copied.append(len(part)) or copy(part, *args)
+with opened(X, labels, np.zeros(3)) as rows:
+    assert np.allclose(total(rows), [9001, *X.sum(axis=0)]) and max(copied) == 256
+    sample = total(rows, 4)
+    assert np.allclose(sample[1:], X[np.arange(9001) // 256 % 4 == 2].sum(axis=0))
+run, opening.free_bytes = host.sum_on_thread, lambda device: 1e3
+host.sum_on_thread = lambda piece, *args: used.append(piece.X.device) or run(piece, *args)
+with opened(X, labels, np.zeros(3)) as rows:
+    assert np.allclose(total(rows, 4), sample) and len(used) == 9 and len(set(used)) == 4
+    assert np.allclose(total(rows), [9001, *X.sum(axis=0)])
+used.clear()
+with jax.default_device(jax.devices()[2]), opened(X, labels) as rows:
+    total(rows)
+print({device.id for device in used})
+"""
+    assert python(script, JAX_NUM_CPU_DEVICES="4", LOGREG_MACHINE="accelerator").strip() == "{2}"
+
+
+def test_a_compiled_loop_leaves_float32_curvature_when_it_cannot_resolve(accelerator):
+    X, y = simulate(9000, 3)
+    X[:, 2] = X[:, 1] + 1e-4 * X[:, 2]
+    with opening.opened(X, PerRow(y)) as rows:
+        theta = np.zeros(4)
+        objective = Objective(Binary(), rows.centre, 9000.0, theta == 0, Penalty(theta))
+        exact = Problem(rows, objective).metric(theta, 0)
+        rough = Problem(rows.compiled, objective, rough_curvature=True)
+        found = jax.jit(Problem.metric)(rough, theta, 0)
+        close(np.asarray(found.inflation), exact.inflation, 1e-4)
+
+
+def test_the_accelerators_factorisation_inverts(x64):
+    unit = np.corrcoef(np.random.default_rng(0).normal(size=(8, 30)))
+    root = factors._by_cholesky(jnp.asarray(unit), jnp.asarray(1e-15))[0]
+    close(root.T @ root, np.linalg.inv(unit), 1e-9)
+
+
+@pytest.mark.parametrize("n", [960, 1001])
+def test_solve_in_strips_equals_solve_at_once(n, accelerator, monkeypatch, x64):
+    X, y = simulate(n, 3)
+    expected = lr.fit(X, y, l2=2.0, engine="numpy")
+    nearby = lr.fit(X, y, l2=2.0001, engine="numpy", tol=1e-9)
+    monkeypatch.setattr(strips, "MOST_ENTRIES", 500)
+    coef, slope = jax.jvp(lambda l2: lr.solve(X, y, l2=l2).params.coef, (2.0,), (1.0,))
+    close(coef, expected.coef, 1e-6)
+    close(slope, (nearby.coef - expected.coef) / 1e-4, 1e-2)
+    assert lr.solve(X, X[:, 0] > 0).status == "separated"

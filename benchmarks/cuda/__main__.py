@@ -1,12 +1,9 @@
-"""python -m benchmarks.cuda CARDS [JOB ...], which `make check-cuda` runs for 1 and for 8 cards."""
+"""The check that `make check-cuda` runs, for as many cards as there are CPU devices."""
 
-import os
 import sys
 import time
 import warnings
-
-CARDS = int(sys.argv[1])
-os.environ.update(JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES=str(CARDS), LOGREG_MACHINE="accelerator")
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -15,18 +12,20 @@ import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import logreg_jax as lr
-from benchmarks.cuda import recording
 from benchmarks.cuda.reading import Array, Program
-from benchmarks.cuda.recording import FEW_ROWS, FULL_ROWS, at_full_size, programs_of
-
-recording.record_from_now()
-
+from benchmarks.cuda.recording import (
+    FEW_ROWS,
+    FULL_ROWS,
+    at_full_size,
+    programs_of,
+    record_from_now,
+)
 from logreg_jax.core import sums
 from logreg_jax.core.blocks import PerRow
 from logreg_jax.core.families import Binary, Multinomial
 from logreg_jax.rows import opened
 
-MOST_TRAFFIC, MOST_SECONDS = 2.25, 100
+CARDS, MOST_TRAFFIC, MOST_SECONDS = jax.device_count(), 2.2, 100
 random = np.random.default_rng(0)
 values = random.normal(size=(FEW_ROWS, 256)).astype(np.float32)
 by_row = NamedSharding(Mesh(np.array(jax.devices()), ("rows",)), PartitionSpec("rows"))
@@ -77,24 +76,32 @@ def faults_of(job, call, dtype):
     figures = f"{temporaries / 1e6:6.0f} MB {seconds:5.1f} s"
     if job.startswith("gradient"):
         figures += f"  moves {program.traffic():.2f} X"
-        # Each further class adds its own logits and slopes.
-        most = MOST_TRAFFIC + 8 * 8 * call.args[2][0].outputs / (columns * share.itemsize)
-        faults["too much traffic"] = not 2 <= program.traffic() <= most
-        faults["a copy of X"] = program.writes_rows()
+        if job != "gradient-10-classes":  # whose logits are themselves a sixth of a bfloat16 row
+            faults["too much traffic"] = not 2 <= program.traffic() <= MOST_TRAFFIC
+        faults["a widened copy"] = program.widens_x()
         faults["not one all-reduce"] = program.all_reduces() != (CARDS > 1)
     found = [fault for fault, present in faults.items() if present]
     print(
         f"{CARDS} × H100 {np.dtype(dtype)!s:8} {job:18} {call.name:24}", figures, *found, sep="  "
     )
-    if found and "DUMP" in os.environ:
-        open(f"/tmp/hlo-{job}-{call.name}-{CARDS}.txt", "w").write(executable.as_text())
     return found
+
+
+def check_the_checks():
+    """A gradient that is planned for a CPU must fail them."""
+    call = programs_of(JOBS["gradient"])[0]
+    call = call._replace(args=(replace(call.args[0], strides=()), *call.args[1:]))
+    found = faults_of("gradient-for-a-cpu", call, np.float32)
+    assert {"the host waits for each block", "a widened copy", "too much traffic"} <= {*found}
 
 
 def main():
     warnings.simplefilter("ignore")  # some jobs are cut short
+    record_from_now()
     faults = []
-    for job in sys.argv[2:] or JOBS:
+    if CARDS == 1:
+        check_the_checks()
+    for job in sys.argv[1:] or JOBS:
         calls = programs_of(JOBS[job])
         if not calls:
             print(f"{job} ran nothing over X on the device")

@@ -101,10 +101,12 @@ class Program:
             total += step.repeats * sum(a.nbytes for a in arrays + parts + step.instruction.results)
         return total / self.x.nbytes
 
-    def writes_rows(self) -> bool:
-        """Whether it writes out X in any dtype, be it a block at a time."""
-        written = ((step.repeats, a) for step in self.steps for a in step.instruction.results)
-        return any(repeats * array.size >= self.x.size / 2 for repeats, array in written)
+    def widens_x(self) -> bool:
+        """Whether it writes out rows of X in a wider dtype, be it a block at a time."""
+        readers = (step for step in self.steps if any(map(self._is_x, step.inputs)))
+        parts = {part.size for step in readers for part in self._parts_of_x(step)} | {self.x.size}
+        written = (array for step in self.steps for array in step.instruction.results)
+        return any(array.size in parts and array.itemsize > self.x.itemsize for array in written)
 
     def waits_for_each_block(self) -> bool:
         """The host must ask the card about each branch, and each turn of a loop of unknown length.

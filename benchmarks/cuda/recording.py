@@ -35,7 +35,7 @@ calls: list[Call] = []
 
 
 def record_from_now():
-    """Must precede the import of any module that compiles."""
+    """Note each call of the library's compiled functions that is given X."""
     jit = jax.jit
 
     class Recorded:
