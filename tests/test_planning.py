@@ -25,7 +25,8 @@ from tests.support import close, python, simulate_classes
         (Shape(50_000, 512, 100), CPU, {"factored": True, "rough_steps": True}),
         (Shape(200_000, 3000, stored=60, runs=1), NUMPY, {"stride": 1, "matrix_is_dear": True}),
         (Shape(20_000, 20, runs=1, one_loop=True), ACCELERATOR, {"stride": 1}),
-        (Shape(10**6, 20, runs=4, one_loop=True), ACCELERATOR, {"stride": 2, "thin_stride": 2}),
+        (Shape(10**6, 20, runs=4, one_loop=True), ACCELERATOR, {"stride": 1}),
+        (Shape(10**6, 256, runs=4, one_loop=True), ACCELERATOR, {"stride": 2, "thin_stride": 2}),
     ],
 )
 def test_the_plan(shape, machine, expected):

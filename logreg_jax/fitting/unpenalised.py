@@ -16,15 +16,13 @@ from logreg_jax.rows import Rows
 from logreg_jax.runtime import processes
 from logreg_jax.solvers.minimise import Minimum, Settings, minimise
 from logreg_jax.solvers.objective import Objective
-from logreg_jax.solvers.planning import MOST_MATRIX_PARAMETERS, plan_for
+from logreg_jax.solvers.planning import MOST_MATRIX_PARAMETERS
 from logreg_jax.solvers.proof import MOST_TIGHTENINGS, TIGHTENING
 from logreg_jax.status import Outcome
 
 # Regular large problems converge within this; separated ones would crawl on for dozens of steps.
 STEPS_BETWEEN_LOOKS = 9
 MOST_POLISHES = 5
-# Newton's free last step squares this distance, and the look then takes another.
-NEAR_ENOUGH_TO_LOOK = 1e-3
 
 
 class _Doubtful(Exception):
@@ -94,12 +92,6 @@ class _Search:
 
     def _descend(self) -> Minimum:
         settings = self.settings.within(self.patience, self.last.steps if self.last else 0)
-        if (
-            settings.tol is None
-            and settings.solver == "auto"
-            and plan_for(self.rows, self.family.outputs).newton
-        ):
-            settings = replace(settings, tol=NEAR_ENOUGH_TO_LOOK)
         minimum = minimise(self.rows, self.objective, self.theta, settings, warm=self.warm)
         self.last, self.theta, self.warm = minimum.after(self.last), minimum.theta, True
         return self.last
