@@ -18,6 +18,8 @@ from logreg_jax.data.table import ReadOptions as ReadOptions
 from logreg_jax.errors import InputError as InputError
 from logreg_jax.experiment.running import run_experiment as run_experiment
 from logreg_jax.fitting.fit import fit as fit
+from logreg_jax.fitting.solution import Solution as Solution
+from logreg_jax.fitting.solve import solve as solve
 from logreg_jax.gradcheck.checking import check_gradient as check_gradient
 from logreg_jax.gradcheck.result import GradientCheck as GradientCheck
 from logreg_jax.model.coefficients import Coefficients as Coefficients
@@ -37,8 +39,6 @@ from logreg_jax.runtime.processes import alone as alone
 from logreg_jax.runtime.progress import Step as Step
 from logreg_jax.solvers.first_order import GradientDescent as GradientDescent
 from logreg_jax.solvers.minibatch.description import MiniBatch as MiniBatch
-from logreg_jax.solvers.traced.solve import Solution as Solution
-from logreg_jax.solvers.traced.solve import solve as solve
 from logreg_jax.stats.assumptions import Assumptions as Assumptions
 from logreg_jax.stats.assumptions import check_assumptions as check_assumptions
 from logreg_jax.stats.effects import Effect as Effect

@@ -12,8 +12,9 @@ from sklearn.linear_model import Ridge
 from sklearn.svm import SVC
 
 import logreg_jax as lr
+from logreg_jax.fitting import solve as solving
 from logreg_jax.runtime.compiling import compiled
-from logreg_jax.solvers.traced import solve as solving
+from logreg_jax.solvers.traced import program
 from tests.support import T_X, T_Y, close, python, simulate, simulate_classes
 
 X, Y = simulate(60, 2)
@@ -280,7 +281,7 @@ with jax.set_mesh(mesh):
 
 
 def test_a_new_row_count_compiles_once_and_is_released(monkeypatch):
-    monkeypatch.setattr(solving, "_solve_compiled", compiled(solving._solve, static=0, kept=2))
+    monkeypatch.setattr(solving, "solve_compiled", compiled(program._solve, static=0, kept=2))
     backend, counts = jax.devices()[0].client, []
     for n in range(11, 16):
         lr.solve(X[:n].astype("float32"), Y[:n], solver="gd", tol=0, max_steps=2)

@@ -52,7 +52,11 @@ MODEL = [
     on_or_off("--intercept", "Fit an intercept; on by default."),
     switch("--multinomial", "Model more than two classes."),
     switch("--firth", "Firth's bias-reduced fit, finite under separation."),
-    Argument("--covariance", "auto (default), model, HC0 to HC3, CR0 or none.", type=_covariance),
+    Argument(
+        "--covariance",
+        "auto (default), model, HC0 to HC3, CR0, laplace (for --l2) or none.",
+        type=_covariance,
+    ),
     Argument("--cluster", "A column of ids, for cluster-robust errors."),
 ]
 PENALTIES = [

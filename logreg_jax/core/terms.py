@@ -104,7 +104,10 @@ class Softmax:
     @lazy
     def slope(self) -> AnyArray:
         if self.y.ndim == self.z.ndim:
-            return self.probability - self.y
+            # The slopes sum to zero, which gives a likely class's without a cancellation.
+            likely = self.probability > 0.5
+            others = (self.probability - self.y) * ~likely
+            return others - likely * _total(others)
         rivals = self.probability * ~self._shares
         return rivals - self._shares * _total(rivals)
 

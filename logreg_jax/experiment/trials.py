@@ -13,11 +13,11 @@ from logreg_jax.errors import InputError
 from logreg_jax.experiment.config import Config, ModelConfig, Point, SolverConfig
 from logreg_jax.experiment.jobs import Findings
 from logreg_jax.experiment.samples import Sample
+from logreg_jax.fitting.solve import solve
 from logreg_jax.model.coefficients import INTERCEPT
 from logreg_jax.runtime import processes
 from logreg_jax.runtime.machine import choose_machine, running
 from logreg_jax.runtime.matrices import is_sparse
-from logreg_jax.solvers.traced.solve import solve
 
 MOST_ENTRIES_AT_ONCE = 1 << 27
 MOST_COEFFICIENT_COLUMNS = 30

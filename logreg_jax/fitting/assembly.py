@@ -1,6 +1,7 @@
 """From an estimate to a `Model`: covariance, limits, goodness of fit and notes."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from logreg_jax.core.layout import History
 from logreg_jax.data.dataset import Dataset
 from logreg_jax.errors import InputError
 from logreg_jax.fitting import separation
-from logreg_jax.fitting.covariance import sandwich
+from logreg_jax.fitting.covariance import laplace_root, sandwich
 from logreg_jax.fitting.estimates import Estimate
 from logreg_jax.fitting.task import Task
 from logreg_jax.model.coefficients import INTERCEPT, square_root
@@ -33,6 +34,8 @@ def assemble(
     dataset, rows = task.dataset, task.rows
     _require_distinct_names(task)
     measures = _measures(task, objective, result, null_loss)
+    if task.spec.covariance == "laplace" and objective.penalty.entries.any():
+        result = replace(result, root=_posterior_root(task, objective, result))
     method = _method(task, objective, result, measures.n_clusters)
     notes = list(dataset.table.notes if dataset.table else ())
     if hopeless:
@@ -72,7 +75,7 @@ def _method(task: Task, objective: Objective, result: Estimate, clusters: int | 
     reason = _why_no_errors(task, objective, result, clusters)
     found: dict[str, Any] = {
         "class_weight": dataset.class_weight,
-        "covariance": None if reason else _kind_of_errors(task),
+        "covariance": None if reason else _kind_of_errors(task, objective),
         "no_errors_because": reason,
         "solver": describe(task.spec.solver),
         "steps": result.steps,
@@ -113,8 +116,13 @@ def _count_clusters(dataset: Dataset) -> int | None:
 def _why_no_errors(
     task: Task, objective: Objective, result: Estimate, clusters: int | None
 ) -> str | None:
-    if objective.penalty.entries.any():
-        return "A penalty biases the estimates, so the usual errors and p-values do not hold."
+    if objective.penalty.entries.any() and task.spec.covariance != "laplace":
+        reason = "A penalty biases the estimates, so the usual errors and p-values do not hold."
+        if objective.penalty.is_smooth and clusters is None:
+            return f"{reason} For credible intervals, ask for the covariance 'laplace'."
+        return reason
+    if not objective.penalty.is_smooth and objective.penalty.entries.any():
+        return "The Laplace approximation needs a smooth penalty, which l1 is not."
     if result.status not in (Outcome.CONVERGED, Outcome.SEPARATED):
         return "The fit did not reach a finite optimum."
     if task.spec.covariance is None:
@@ -131,17 +139,27 @@ def _why_no_errors(
     return None
 
 
-def _kind_of_errors(task: Task) -> str | None:
+def _kind_of_errors(task: Task, objective: Objective) -> str | None:
     kind = task.spec.covariance
+    if kind == "laplace" and not objective.penalty.entries.any():
+        return "model"
     if "cluster" in task.dataset.given:
         return "cluster" if kind in ("auto", "HC0") else f"cluster {kind}"
     return ("model" if task.dataset.counted else "HC0") if kind == "auto" else kind
 
 
+def _posterior_root(task: Task, objective: Objective, result: Estimate) -> np.ndarray | None:
+    finished = result.status in (Outcome.CONVERGED, Outcome.SEPARATED)
+    if not finished or task.size > MOST_MATRIX_PARAMETERS:
+        return None
+    root = laplace_root(result, objective)
+    return None if root is None else np.array([task.symmetric(row, objective) for row in root])
+
+
 def _covariance_root(task: Task, result: Estimate, kind: str | None) -> np.ndarray | None:
     if kind is None or result.root is None:
         return None
-    if kind == "model":
+    if kind in ("model", "laplace"):
         return result.root
     if result.conditioned is not None:
         inner, basis = result.conditioned

@@ -1,4 +1,4 @@
-"""Sandwich covariances, in centred coordinates."""
+"""Sandwich and Laplace covariances, in centred coordinates."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,12 +7,26 @@ import numpy as np
 
 from logreg_jax.core import sums
 from logreg_jax.core.families import Family
+from logreg_jax.fitting.aliasing import inverse_root, rounding_level
+from logreg_jax.fitting.estimates import Estimate
 from logreg_jax.rows import Rows
 from logreg_jax.rows.groups import sums_by_group
 from logreg_jax.runtime import processes
 from logreg_jax.runtime.matrices import is_sparse
+from logreg_jax.solvers.objective import Objective
 
-KINDS = ("auto", "model", "HC0", "HC1", "HC2", "HC3", "CR0")
+KINDS = ("auto", "model", "HC0", "HC1", "HC2", "HC3", "CR0", "laplace")
+
+
+def laplace_root(result: Estimate, objective: Objective) -> np.ndarray | None:
+    """R with RᵀR = (Hessian + ridge)⁻¹, but for a shift of all classes; None if it is singular."""
+    rows, layout, ridge = result.rows, objective.layout, objective.penalty.ridge
+    hessian = rows.sum(sums.hessian, objective.family, result.theta).astype(float) + np.diag(ridge)
+    if layout.shape:  # only the ridge resists that shift, and so weakly that rounding could hide it
+        stiffness = layout.table(hessian.diagonal() * (ridge > 0)).min(axis=1)
+        hessian += np.kron(np.diag(stiffness), np.ones(2 * layout.shape) / layout.outputs)
+    root, clearance = inverse_root(hessian, result.free)
+    return root if clearance > 10 * rounding_level(rows.dtype) else None
 
 
 def leverage(

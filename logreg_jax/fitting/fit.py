@@ -40,6 +40,7 @@ def fit(data: Any, y: Any = None, **keywords: Unpack[FitKeywords]) -> Model:
         standardize: Penalise as if every column had unit variance.
         firth: Firth's bias-reduced fit, which is finite under separation.
         covariance: "auto", "model", "HC0" to "HC3", "CR0", or None for no standard errors.
+            "laplace" gives a ridge fit its posterior covariance, with no p-values.
         solver: "auto", "newton", "lbfgs", `GradientDescent`, `MiniBatch` or an optax optimiser.
         tol: The length of the remaining Newton step, in standard errors, at which to stop. By
             default 1e-4, or 1e-3 for the default solver on large data.

@@ -117,8 +117,10 @@ class Spec(DataSpec):
                 "firth is a penalty of its own, for binary fits with the default solver: leave out "
                 "l1, l2, multinomial and solver."
             )
-        if clustered and kind in ("model", "HC2", "HC3"):
+        if clustered and kind in ("model", "HC2", "HC3", "laplace"):
             raise InputError("With cluster, covariance must be 'auto', 'HC0', 'HC1' or 'CR0'.")
+        if kind == "laplace" and self.l1:
+            raise InputError("covariance='laplace' is for a ridge, l2. With l1, use a bootstrap.")
         if kind == "CR0" and not clustered:
             raise InputError("covariance='CR0' needs cluster.")
         if self.multinomial and kind in ("HC2", "HC3"):

@@ -18,7 +18,10 @@ from logreg_jax.model.passes import over_rows, reject_infinite
 from logreg_jax.model.records import Record
 from logreg_jax.model.summary import as_dict, summarise
 from logreg_jax.runtime.display import Summary
+from logreg_jax.runtime.matrices import dense_rows
 from logreg_jax.runtime.output import PathArgument
+
+Unseen = Literal["error", "empty", "reference"]
 
 
 class Prediction(TypedDict, total=False):
@@ -26,7 +29,7 @@ class Prediction(TypedDict, total=False):
 
     offset: ArrayLike | str | None
     # For new levels, and other rows that the training data cannot determine.
-    unseen: Literal["error", "empty", "reference"]
+    unseen: Unseen
     options: ReadOptions | None
 
 
@@ -68,6 +71,19 @@ class Model(Record):
         """A copy whose `predict` uses this threshold."""
         return replace(self, threshold=float(threshold))
 
+    def design_matrix(
+        self, data: Any, unseen: Unseen = "error", options: ReadOptions | None = None
+    ) -> np.ndarray:
+        """The dense X (n, d) that goes with `params`. A row with no prediction is NaN."""
+
+        def columns(rows: NewRows) -> np.ndarray:
+            z = self.logits_of(rows._replace(offset=None))
+            unknown = np.isnan(z.reshape(len(z), self.family.outputs)[:, :1])
+            return np.where(unknown, np.nan, dense_rows(rows.X, slice(None)))
+
+        keywords = Prediction(offset=0.0, unseen=unseen, options=options)
+        return self._each_batch(columns, data, keywords, (len(self.names),))
+
     def log_odds(self, data: Any, **keywords: Unpack[Prediction]) -> np.ndarray:
         """The logits: (n,), or (n, k)."""
         return self._each_batch(self.logits_of, data, keywords, self.family.layout.shape)
@@ -98,7 +114,10 @@ class Model(Record):
     def predict_interval(
         self, data: Any, level: float = 0.95, **keywords: Unpack[Prediction]
     ) -> Interval:
-        """Probabilities (n,) with delta-method errors, and Wald intervals on the log-odds scale."""
+        """Probabilities (n,) with delta-method errors, and Wald intervals on the log-odds scale.
+
+        With `covariance="laplace"` they are the Laplace approximation's credible intervals.
+        """
 
         def columns(rows: NewRows) -> np.ndarray:
             return np.column_stack(self.interval_of(rows, level))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from logreg_jax.core.families import Family
-from logreg_jax.core.layout import History
+from logreg_jax.core.layout import History, Params
 from logreg_jax.data.inputs import Recipe
 from logreg_jax.data.table import Label
 from logreg_jax.errors import InputError
@@ -32,10 +32,11 @@ class Method:
     engine: str = "jax"
     weight_type: str | None = None  # "frequency" or "sampling"
     proportions: bool = False  # the outcome was shares, not labels or successes
+    own_objective: bool = False  # `solve` minimised something else, or stopped short
 
     @property
     def penalised(self) -> bool:
-        return bool(self.l1 or self.l2)
+        return bool(self.l1 or self.l2 or self.own_objective)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -135,6 +136,17 @@ class Record(Measures):
         return self._estimates[0].copy() if self.family.layout.shape else float(self._estimates[0])
 
     @property
+    def params(self) -> Params:
+        """For the pure functions. An aliased column's coefficient is zero."""
+        if self.direction is not None:
+            raise InputError(
+                "This fit is separated, so no finite params give its predictions. Refit with l2 "
+                "or firth, or read the limits in coef."
+            )
+        params = self.family.layout.params(self.theta, self.centre)
+        return Params(params.coef.copy(), params.intercept)
+
+    @property
     def se(self) -> np.ndarray | None:
         """The standard errors of `coef`, or None if the fit has none."""
         return None if self.covariance_root is None else self._errors[1:].copy()
@@ -185,7 +197,16 @@ class Record(Measures):
         """Estimates, standard errors, z, p, Wald intervals and odds ratios, as arrays."""
         kept = slice(not self.method.intercept, None)
         estimate, se = self._estimates[kept].copy(), self._errors[kept].copy()
-        return wald((INTERCEPT, *self.names)[kept], estimate, se, level, self.df_tests)
+        return self.inferred((INTERCEPT, *self.names)[kept], estimate, se, level)
+
+    def inferred(
+        self, names: tuple[str, ...], estimate: np.ndarray, se: np.ndarray, level: float
+    ) -> Coefficients:
+        """Intervals and tests as this fit's errors allow: a posterior's spread tests nothing."""
+        table = wald(names, estimate, se, level, self.df_tests)
+        if self.method.covariance == "laplace":
+            return table._replace(z=np.full_like(se, np.nan), p=np.full_like(se, np.nan))
+        return table
 
     def listed(self) -> list[tuple[str, str, int]]:
         """Each coefficient to show: its label, its column, and its flat place in `coefficients`."""

@@ -46,15 +46,17 @@ def as_dict(model: Record, level: float) -> dict[str, Any]:
         columns = model.equations.items()
         return {label: dict(zip(table.names, values[:, c], strict=True)) for label, c in columns}
 
+    kind = "laplace" if model.method.covariance == "laplace" else "wald"
     inference = {
         "se": table.se,
         "z": table.z,
         "p": table.p,
-        f"ci{100 * level:g}_wald": np.stack([table.low, table.high], axis=-1),
+        f"ci{100 * level:g}_{kind}": np.stack([table.low, table.high], axis=-1),
         "odds_ratio_low": table.odds_ratio_low,
         "odds_ratio_high": table.odds_ratio_high,
     }
     has_errors = model.covariance_root is not None
+    absent = ("z", "p") if kind == "laplace" else ()
     return strict(
         {
             "status": model.status,
@@ -64,7 +66,10 @@ def as_dict(model: Record, level: float) -> dict[str, Any]:
             "classes": model.classes,
             "reference": _reference(model),
             "coef": named(table.estimate),
-            **{key: named(values) if has_errors else None for key, values in inference.items()},
+            **{
+                key: named(values) if has_errors and key not in absent else None
+                for key, values in inference.items()
+            },
             "odds_ratio": named(table.odds_ratio),
             "aliased": model.aliased,
             "infinite": model.infinite,
@@ -90,6 +95,9 @@ def summarise(model: Record, level: float) -> Summary:
     }
     if model.covariance_root is None:
         columns = {title: columns[title] for title in ("estimate", "odds ratio")}
+    elif model.method.covariance == "laplace":
+        titles = {"std. error": "posterior sd"}
+        columns = {titles.get(old, old): v for old, v in columns.items() if old not in ("z", "p")}
     aliased, rows = set(model.aliased), []
     for label, name, at in model.listed():
         cells = [written(values.flat[at]) for values, written in columns.values()]
@@ -149,6 +157,11 @@ def _errors(model: Record) -> Iterator[str]:
     kind = model.method.covariance
     if kind is None:
         yield f"No standard errors. {model.method.no_errors_because}"
+    elif kind == "laplace":
+        yield (
+            "Errors and credible intervals: Laplace approximation, with the ridge as a normal "
+            "prior. There are no p-values."
+        )
     elif kind != "model":
         yield f"Standard errors: {COVARIANCES.get(kind, f'sandwich, {kind}')}."
     if kind is not None and model.df_tests is not None:
@@ -169,7 +182,7 @@ def _facts(model: Record) -> Iterator[str]:
     yield ", ".join(f"{name} {number(v, 2)}" for name, v in figures.items() if v is not None)
     yield f"McFadden's R² {number(model.mcfadden_r2)}"
     yield from _conventions(model)
-    if method.penalised:
+    if method.l1 or method.l2:
         units = "standardised" if method.standardize else "unscaled"
         yield f"Penalty: l2={method.l2:g}, l1={method.l1:g}, on {units} columns."
     if method.firth:

@@ -13,7 +13,6 @@ from logreg_jax.data.formula.design import Design, Part
 from logreg_jax.data.formula.expressions import Expression, as_numbers
 from logreg_jax.data.table import Column, Factor, Label, Table
 from logreg_jax.errors import unknown
-from logreg_jax.model.coefficients import wald
 from logreg_jax.model.fitted import Model
 from logreg_jax.runtime import processes
 from logreg_jax.runtime.display import Results, number, p_value
@@ -86,14 +85,15 @@ def marginal_effects(
             each = (average.of_variable(design, table, name, discrete) for name in design.variables)
             found = {name: mean for means in each for name, mean in means.items()}
     effects = {name: _inferred(model, mean, level) for name, mean in found.items()}
-    return Results("Average marginal effects", effects)
+    laplace = ", with Laplace intervals" if model.method.covariance == "laplace" else ""
+    return Results(f"Average marginal effects{laplace}", effects)
 
 
 def _inferred(model: Model, mean: _Mean, level: float) -> Effect:
     value, se = np.nan if mean.reason else mean.value, np.nan
     if model.covariance_root is not None and not mean.reason:
         se = float(np.linalg.norm(model.covariance_root @ mean.gradient))
-    table = wald((), np.array([value]), np.array([se]), level, model.df_tests)
+    table = model.inferred((), np.array([value]), np.array([se]), level)
     return Effect._make([*np.concatenate(table[1:7]).tolist(), mean.kind, mean.reason])
 
 

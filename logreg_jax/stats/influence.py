@@ -23,16 +23,27 @@ class Influence(NamedTuple):
 
 
 def influence(model: Model, data: Any, y: Any = None, **keywords: Unpack[Revisiting]) -> Influence:
-    """How much each training row pulls on an unpenalised binary fit, given those rows again."""
+    """How much each training row pulls on a binary fit, given those rows again.
+
+    A ridge fit needs `covariance="laplace"`, and its leverage then allows for the penalty.
+    """
     family = require_binary(model, "Influence measures")
-    if model.method.penalised or model.status not in ("converged", "separated"):
-        raise InputError("Influence measures need a finished fit with no penalty.")
+    ridge = model.method.covariance == "laplace" and model.status == "converged"
+    if not ridge and (model.method.penalised or model.status not in ("converged", "separated")):
+        raise InputError(
+            "Influence measures need a finished fit with no penalty, or a converged ridge fit with "
+            "covariance='laplace'."
+        )
     with revisit(model, data, y, keywords) as fit:
-        estimate, dataset = fit.estimate, fit.task.dataset
-        if estimate.root is None:
+        dataset = fit.task.dataset
+        if ridge:
+            rows, theta, root = fit.task.rows, model.theta, model.covariance_root
+        else:
+            rows, theta, root = fit.estimate.rows, fit.estimate.theta, fit.estimate.root
+        if root is None:
             raise InputError("The Hessian is singular to rounding.")
-        hat = leverage(estimate.rows, family, estimate.theta, estimate.root, dataset.repeats)
-        z = estimate.rows.map(sums.logits, family, estimate.theta)
+        hat = leverage(rows, family, theta, root, dataset.repeats)
+        z = rows.map(sums.logits, family, theta)
     terms = family.terms(z.astype(float), dataset.y)
     size = 1.0 if dataset.weights is None else dataset.weights
     size = size if dataset.repeats is None else size / np.maximum(dataset.repeats, 1)

@@ -95,7 +95,7 @@ def _extremes(block: Block, family: Family, usual: Array, direction: Array) -> A
     margins = jnp.where(block.weights[:, None] > 0, margins, 0)
     sizes = abs(block.X.values) / usual[None]  # type: ignore[attr-defined]
     relative = margins / sizes.max(axis=1, initial=1, keepdims=True)
-    mixed = (block.y != jnp.round(block.y))[:, None]
+    mixed = block.y > 0 if block.y.ndim == 2 else (block.y != jnp.round(block.y))[:, None]
     losses = jnp.where(mixed, abs(relative), -relative)
     return jnp.array([margins.max(), relative.max(), losses.max()])
 
