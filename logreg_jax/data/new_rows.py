@@ -26,12 +26,16 @@ class NewRows(NamedTuple):
     numbers: range | np.ndarray | None = None  # what messages call each row of X
 
     def spread(self, values: np.ndarray) -> np.ndarray:
-        """One entry for every row, with NaN for the incomplete."""
-        if self.complete is None or len(values) == len(self.complete):
-            return values
-        full = np.full((len(self.complete), *values.shape[1:]), np.nan)
-        full[self.complete] = values
-        return full
+        return spread_over(self.complete, values)
+
+
+def spread_over(complete: np.ndarray | None, values: np.ndarray) -> np.ndarray:
+    """One entry for every row, with NaN for the incomplete."""
+    if complete is None or len(values) == len(complete):
+        return values
+    full = np.full((len(complete), *values.shape[1:]), np.nan)
+    full[complete] = values
+    return full
 
 
 def new_rows(

@@ -173,6 +173,13 @@ def _validation_loss(
     task: Task, given: Any
 ) -> Iterator[Callable[[np.ndarray], tuple[float, float]]]:
     """A function from θ to the total loss on the `given` data, and its total weight."""
+    with validation_task(task, given) as held_out:
+        yield lambda theta: (_loss(held_out, theta), float(held_out.dataset.class_totals.sum()))
+
+
+@contextmanager
+def validation_task(task: Task, given: Any) -> Iterator[Task]:
+    """A table, (X, y) or (X, y, weights), read and centred as the task's own rows were."""
     trained = task.dataset
     data, y, *weights = given if isinstance(given, tuple) else (given, None)
     if None in (trained.recipe.roles.get(role, "") for role in ("offset", "trials")):
@@ -187,11 +194,11 @@ def _validation_loss(
         multinomial=task.spec.multinomial,
         class_weight=factors or None,
         weight_type="sampling",
-        engine="jax",
+        engine=task.rows.machine.engine,
     )
     dataset = read_dataset(data, y, spec, recipe=trained.recipe, classes=trained.classes)
     if (width := dataset.X.shape[1]) != task.rows.d:
         raise InputError(f"The validation data has {width} columns, not {task.rows.d}.")
     with Task.open(dataset, None, spec, centre=task.rows.centre) as held_out:
         held_out.deviations(held_out.rows)  # names any cell that is not finite
-        yield lambda theta: (_loss(held_out, theta), float(dataset.class_totals.sum()))
+        yield held_out

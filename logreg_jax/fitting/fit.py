@@ -61,10 +61,10 @@ def fit(data: Any, y: Any = None, **keywords: Unpack[FitKeywords]) -> Model:
 
 def model_of(task: Task, objective: Objective, result: Estimate) -> Model:
     """Make the further fits that a summary draws on, and name the results."""
-    return assemble(task, objective, result, _null_loss(task), _hopeless(task, objective, result))
+    return assemble(task, objective, result, null_loss(task), _hopeless(task, objective, result))
 
 
-def _null_loss(task: Task) -> float:
+def null_loss(task: Task) -> float:
     """The loss with no columns: the intercept, if there is one, and the offset."""
     totals, none = task.dataset.class_totals, np.arange(0)
     if task.dataset.offset is None:

@@ -8,13 +8,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from logreg_jax.core import sums
+from logreg_jax.data.new_rows import NewRows, new_rows
 from logreg_jax.errors import InputError
+from logreg_jax.fitting.assembly import assemble
+from logreg_jax.fitting.dispatch import optimum
+from logreg_jax.fitting.estimates import Estimate
+from logreg_jax.fitting.fit import null_loss
 from logreg_jax.fitting.spec import Keywords, non_negative, whole_number
 from logreg_jax.fitting.task import Task
-from logreg_jax.resampling.many import Fit, fit_alone, is_regular, resampling_spec, stacked
+from logreg_jax.model.fitted import Model, Prediction
+from logreg_jax.model.passes import over_rows
+from logreg_jax.resampling.many import Fit, fit_alone, is_regular, resampling_spec
 from logreg_jax.runtime.display import Shown, Summary, strict
 from logreg_jax.solvers.lasso.paths import Stage, lasso_path
 from logreg_jax.solvers.minimise import Minimum, Settings, minimise
+from logreg_jax.solvers.objective import Objective
 from logreg_jax.solvers.proof import minimise_ridge
 
 
@@ -28,7 +36,10 @@ class Grid(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Path(Shown):
-    """In the grid's order: `coef` (fits, d), and `intercept`, `status`, `l1`, `l2` (fits,)."""
+    """In the grid's order: `coef` (fits, d), and `intercept`, `status`, `l1`, `l2` (fits,).
+
+    `path[j]` is a `Model`.
+    """
 
     names: tuple[str, ...]
     l1: np.ndarray
@@ -37,6 +48,36 @@ class Path(Shown):
     intercept: np.ndarray
     status: np.ndarray
     standardize: bool  # whether the penalties saw each column at unit variance
+    models: tuple[Model, ...]
+
+    def __len__(self) -> int:
+        return len(self.models)
+
+    def __getitem__(self, position: int) -> Model:
+        return self.models[position]
+
+    def __iter__(self) -> Iterator[Model]:
+        return iter(self.models)
+
+    def predict_proba(self, data: Any, **keywords: Unpack[Prediction]) -> np.ndarray:
+        """Every model's probabilities, from one reading of the rows: (n, fits[, k])."""
+        first = self.models[0]
+        batches = new_rows(first.recipe, first.names, data, **keywords)
+        parts = [rows.spread(self._probabilities(rows)) for rows in batches]
+        return np.concatenate([np.zeros((0, len(self), *first.family.layout.shape)), *parts])
+
+    def _probabilities(self, rows: NewRows) -> np.ndarray:
+        family, centre = self.models[0].family, self.models[0].centre
+        tables = np.stack([family.layout.table(model.theta) for model in self.models], axis=1)
+        z = over_rows(rows.X, centre, sums.combinations, tables.reshape(len(tables), -1))
+        z = z.reshape(len(z), *tables.shape[1:])
+        first = self.models[0].logits_of(rows)  # which also checks the rows and their offset
+        if rows.offset is not None:
+            z += rows.offset[:, None]
+        for j, model in enumerate(self.models):
+            if model.direction is not None or model.dependences is not None:
+                z[:, j] = model.logits_of(rows) if j else first
+        return family.probabilities(z.reshape(-1, *family.layout.shape)).reshape(z.shape)
 
     @property
     def nonzero(self) -> np.ndarray:
@@ -53,7 +94,7 @@ class Path(Shown):
         return Summary([heading], ["", "l1", "l2", "non-zero", "status"], rows)
 
     def to_dict(self) -> dict[str, Any]:
-        return strict(vars(self))
+        return strict({name: value for name, value in vars(self).items() if name != "models"})
 
 
 def path(
@@ -78,8 +119,20 @@ def path(
     with Task.open(data, y, resampling_spec(keywords, Keywords), fits=fits) as opened:
         task = standardised(opened, standardize, given)
         grid = given or automatic_grid(task, l1_ratio, count)
-        found = stacked(task, trace(task, grid))
-        return Path(task.dataset.names, *grid, *found, task.spec.standardize)
+        models = _models(task, grid)
+    coef, intercept = np.array([m.coef for m in models]), np.array([m.intercept for m in models])
+    found = coef, intercept, np.array([model.status for model in models])
+    return Path(task.dataset.names, *grid, *found, task.spec.standardize, models)
+
+
+def _models(task: Task, grid: Grid) -> tuple[Model, ...]:
+    models, null = {}, null_loss(task)
+    for index, _, objective, result in _follow(task, grid):
+        asked = task.asking(l1=grid.l1[index], l2=grid.l2[index])
+        if not objective.penalty.entries.any():  # this one has standard errors
+            objective, result = optimum(asked)
+        models[index] = assemble(asked, objective, result, null, hopeless=False)
+    return tuple(models[index] for index in range(len(models)))
 
 
 def standardised(task: Task, wanted: bool | None, given: Grid | None) -> Task:
@@ -128,7 +181,12 @@ def _zeroing_l1(task: Task) -> float:
 
 def trace(task: Task, grid: Grid) -> list[Fit]:
     """The fits, in the grid's order."""
-    fits: dict[int, Fit] = {}
+    fits = {index: fit for index, fit, *_ in _follow(task, grid)}
+    return [fits[index] for index in range(len(fits))]
+
+
+def _follow(task: Task, grid: Grid) -> Iterator[tuple[int, Fit, Objective, Estimate]]:
+    """Each fit with its position in the grid, from the strongest penalty down."""
     rows, settings = task.rows, task.settings
     theta, order = task.null_start(), grid.strongest_first()
     lassos: Iterator[Minimum] | None = None
@@ -141,7 +199,8 @@ def trace(task: Task, grid: Grid) -> list[Fit]:
     for position, index in enumerate(order):
         l1, objective = stage(index)
         if not (regular and (l1 or grid.l2[index])):
-            fits[index], result = fit_alone(task, objective)
+            fit, result = fit_alone(task, objective)
+            yield index, fit, objective, result
             theta, regular = result.theta, is_regular(result)
             continue
         if l1:
@@ -149,7 +208,7 @@ def trace(task: Task, grid: Grid) -> list[Fit]:
             lassos = lassos or lasso_path(rows, rest, theta, settings)
             found = next(lassos)
         else:
-            found = minimise_ridge(rows, objective, theta * objective.free, settings, bool(fits))
+            found = minimise_ridge(rows, objective, theta * objective.free, settings, position > 0)
         theta = found.theta.astype(float)
-        fits[index] = Fit.at(task, objective, theta, found.status)
-    return [fits[index] for index in range(len(fits))]
+        fit = Fit.at(task, objective, theta, found.status)
+        yield index, fit, objective, Estimate.of(rows, objective, found)

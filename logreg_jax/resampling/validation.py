@@ -1,6 +1,6 @@
 """Choose a penalty by cross-validation."""
 
-from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 from logreg_jax.core import sums
 from logreg_jax.core.blocks import Plain
 from logreg_jax.core.families import Binary
-from logreg_jax.data.dataset import Dataset, read_dataset
-from logreg_jax.data.labels import label_factor
+from logreg_jax.data.dataset import read_dataset
+from logreg_jax.data.new_rows import spread_over
 from logreg_jax.data.spec import Vector
 from logreg_jax.errors import InputError, unknown
-from logreg_jax.fitting.dispatch import optimum
+from logreg_jax.fitting.dispatch import optimum, validation_task
 from logreg_jax.fitting.fit import model_of
 from logreg_jax.fitting.spec import Keywords, whole_number
 from logreg_jax.fitting.task import Task
@@ -22,6 +22,7 @@ from logreg_jax.model.fitted import Model
 from logreg_jax.resampling.folds import fit_folds
 from logreg_jax.resampling.many import Fit, resampling_spec, stacked
 from logreg_jax.resampling.paths import Grid, automatic_grid, given_grid, standardised
+from logreg_jax.resampling.splits import Folds, Split, fold_vector, splits_of
 from logreg_jax.rows.groups import sums_by_group
 from logreg_jax.runtime.display import Shown, Summary, number, strict
 from logreg_jax.runtime.matrices import centred
@@ -55,10 +56,13 @@ class CrossValidation(Shown):
     best: int  # positions in the grid
     one_se: int  # the strongest penalty within one standard error of the best
     model: Model  # refitted to all the rows
-    folds: np.ndarray  # (n,): the fold that holds out each row, or −1 if none does
+    folds: np.ndarray  # (n,): the last fold that holds out each complete row, or −1 if none does
     fold_coef: np.ndarray  # (folds, penalties, d)
     fold_intercept: np.ndarray
     status: np.ndarray
+    # Held-out probabilities at the chosen penalty, (n,) or (n, k), for each row of the input or of
+    # `validation`: the mean if several folds hold it out, and NaN if none does.
+    out_of_fold: np.ndarray
 
     def summary(self) -> Summary:
         marks = {"best": self.best, "one SE": self.one_se}
@@ -70,7 +74,9 @@ class CrossValidation(Shown):
         if troubled := np.count_nonzero(self.status != "converged"):
             footing.append(f"{troubled} of the fold fits did not converge to a finite optimum.")
         columns = ["", "l1", "l2", self.scoring, "std. error"]
-        return Summary([f"{len(self.scores)}-fold cross-validation"], columns, rows, footing)
+        count = len(self.scores)
+        heading = f"{count}-fold cross-validation" if count > 1 else "Scores on one validation set"
+        return Summary([heading], columns, rows, footing)
 
     def to_dict(self) -> dict[str, Any]:
         shown = ("scoring", "l1", "l2", "mean", "se", "best", "one_se", "scores", "status")
@@ -86,8 +92,9 @@ def cross_validate(
     l1_ratio: float = 1.0,
     count: int = 50,
     standardize: bool | None = None,
-    folds: int | Vector = 5,
+    folds: Folds | None = None,
     groups: Vector | None = None,
+    validation: Any = None,
     seed: int = 0,
     scoring: str = "deviance",
     choose: str = "best",
@@ -96,66 +103,89 @@ def cross_validate(
     """Score a grid of penalties, as for `path`, on held-out folds, and refit at the chosen one.
 
     An automatic grid goes on past `count` penalties until the best is inside it or the score no
-    longer changes. `folds` is a count, for stratified folds or with `groups` for folds that keep
-    each group whole; or each row's fold, as (n,) or a column's name, with −1 for rows that always
-    train. `scoring` is "deviance", "log_loss", "brier", "error" or "1-auc". `choose` is "best" or
-    "one_se". Other keywords are `fit`'s.
+    longer changes. Other keywords than these are `fit`'s.
+
+    Args:
+        folds: A count, 5 by default, of stratified folds, or of folds that keep each of the
+            `groups` whole. Or each row's fold, as (n,) or a column's name, with −1 for rows that
+            always train. Or a scikit-learn splitter, or (train, test) pairs of row positions.
+        validation: Rows to score on instead of folds: (X, y), (X, y, weights) or a table.
+        scoring: "deviance", "log_loss", "brier", "error" or "1-auc".
+        choose: "best" or "one_se".
     """
     if scoring not in SCORINGS:
         raise unknown("scoring", scoring, SCORINGS)
     if choose not in ("best", "one_se"):
         raise unknown("value of choose", choose, ("best", "one_se"))
-    by_count = np.isscalar(folds) and not isinstance(folds, str)
-    roles = {"folds": None if by_count else folds, "groups": groups}
+    if validation is not None and not (folds is None and groups is None):
+        raise InputError("Give either validation, or folds and groups.")
+    folds = 5 if folds is None else folds
+    roles = {"folds": fold_vector(folds), "groups": groups}
     spec, given = resampling_spec(keywords, Keywords, **roles), given_grid(l1, l2)
     count = whole_number("count", count, 1) if given is None else len(given.l1)
     if scoring == "1-auc" and spec.multinomial:
         raise InputError("The scoring '1-auc' is for binary models.")
     dataset = read_dataset(data, y, spec)
-    if dataset.design is not None and any(part.constants for part in dataset.design.parts):
+    if validation is not None:
+        splits = [Split(np.ones(dataset.n, bool), np.arange(0))]
+    elif dataset.design is not None and any(part.constants for part in dataset.design.parts):
         raise InputError(
             "center() and scale() would learn from the held-out rows. Use standardize instead."
         )
-    fold = _deal(dataset, whole_number("folds", folds, 2), seed) if by_count else _given(dataset)
-    with Task.open(dataset, None, spec, fits=int(fold.max() + 1) * count + 1) as opened:
-        task = standardised(opened, standardize, given)
-        search = _Search(task, fold, scoring)
+    else:
+        splits = splits_of(dataset, folds, seed)
+    fold = np.full(dataset.n, -1)
+    for k, split in enumerate(splits):
+        fold[split.test] = k
+    with ExitStack() as stack:
+        opened = stack.enter_context(Task.open(dataset, None, spec, fits=len(splits) * count + 1))
+        task = tested = standardised(opened, standardize, given)
+        if validation is not None:
+            tested = stack.enter_context(validation_task(task, validation))
+            splits = [splits[0]._replace(test=np.arange(tested.dataset.n))]
+        search = _Search(task, tested, splits, scoring)
         search.add(given or automatic_grid(task, l1_ratio, count))
         if given is None and count > 1:
             search.extend()
         best, one_se = search.choices()
         chosen = best if choose == "best" else one_se
+        out_of_fold = search.probabilities(chosen)
         task = task.asking(l1=search.grid.l1[chosen], l2=search.grid.l2[chosen])
         model = model_of(task, *optimum(task))
     # New rows need no folds or groups.
     kept = {role: name for role, name in model.recipe.roles.items() if role not in roles}
     model = replace(model, recipe=replace(model.recipe, roles=kept))
-    fits = map(np.array, zip(*(stacked(task, own) for own in search.fits), strict=True))
+    coef, intercept, status = map(
+        np.array, zip(*(stacked(task, own) for own in search.fits), strict=True)
+    )
     measured = *search.grid, search.scores, search.mean, search.se
-    return CrossValidation(scoring, *measured, best, one_se, model, fold, *fits)
+    by_fold = fold, coef, intercept, status, out_of_fold
+    return CrossValidation(scoring, *measured, best, one_se, model, *by_fold)
 
 
 class _Search:
     """Each fold's fits and scores, over a grid that can grow."""
 
-    def __init__(self, task: Task, fold: np.ndarray, scoring: str) -> None:
-        self._task, self._scoring = task, scoring
-        self._training = [fold != k for k in range(fold.max() + 1)]
+    def __init__(self, task: Task, tested: Task, splits: list[Split], scoring: str) -> None:
+        self._task, self._tested, self._splits, self._scoring = task, tested, splits, scoring
+        every_test = np.concatenate([split.test for split in splits])
+        self._times_tested = np.bincount(every_test, minlength=tested.dataset.n)
         self.grid = Grid(np.zeros(0), np.zeros(0))
-        self.fits: list[list[Fit]] = [[] for _ in self._training]
-        self.scores = np.zeros((len(self._training), 0))
+        self.fits: list[list[Fit]] = [[] for _ in splits]
+        self.scores = np.zeros((len(splits), 0))
 
     def add(self, grid: Grid) -> None:
-        fits = fit_folds(self._task, grid, self._training, keep_strength_per_row=True)
+        training = [split.train for split in self._splits]
+        fits = fit_folds(self._task, grid, training, keep_strength_per_row=True)
         scored = [
-            _score(self._task, ~kept, own, SCORINGS[self._scoring])
-            for kept, own in zip(self._training, fits, strict=True)
+            _score(self._tested, split.test, own, self._scoring)
+            for split, own in zip(self._splits, fits, strict=True)
         ]
         scores, sizes = map(np.array, zip(*scored, strict=True))
         if np.isnan(scores).any():
             raise InputError(
                 f"A held-out fold has no {self._scoring}: it lacks a class or any weight. Use "
-                "fewer folds."
+                "fewer folds, or more validation rows."
             )
         self.grid = Grid(*np.hstack([self.grid, grid]))
         self.fits = [old + new for old, new in zip(self.fits, fits, strict=True)]
@@ -163,7 +193,19 @@ class _Search:
         self.mean = np.average(self.scores, axis=0, weights=sizes)
         with np.errstate(invalid="ignore"):  # one fold, or an infinite score, has no error
             spread = np.average((self.scores - self.mean) ** 2, axis=0, weights=sizes)
-            self.se = np.sqrt(spread / (len(sizes) - 1))
+            # Testing the same rows again, as repeated folds do, brings no new evidence.
+            repeats = self._times_tested.sum() / np.count_nonzero(self._times_tested)
+            self.se = np.sqrt(spread * repeats / (len(sizes) - 1))
+
+    def probabilities(self, position: int) -> np.ndarray:
+        """Each input row's mean held-out prediction, under one penalty of the grid."""
+        task, times = self._tested, self._times_tested
+        total = np.zeros((len(times), *task.family.layout.shape))
+        for split, fits in zip(self._splits, self.fits, strict=True):
+            z = _predicted(task, split.test, [fits[position]])[0]
+            np.add.at(total, split.test, task.family.probabilities(z))
+        mean = (total.T / np.where(times > 0, times, np.nan)).T
+        return spread_over(task.dataset.complete, mean)
 
     def choices(self) -> tuple[int, int]:
         """The best penalty, and the strongest within one standard error of it."""
@@ -196,46 +238,24 @@ class _Search:
         return bool((l1[-1] + l2[-1]) / (l1[0] + l2[0]) * spread > (0.1 if l1[0] else 1e-4))
 
 
-def _given(dataset: Dataset) -> np.ndarray:
-    labels, fold = label_factor(dataset.given["folds"], "folds"), dataset.groups("folds")
-    assert fold is not None
-    tested = labels.lookup([str(level) not in ("-1", "-1.0") for level in labels.levels], 0) > 0
-    if "groups" in dataset.given or fold.max() == 0:
-        raise InputError(
-            "Given folds must number at least two, and cannot be combined with groups."
-        )
-    return np.where(tested, np.searchsorted(np.unique(fold[tested]), fold), -1)
-
-
-def _deal(dataset: Dataset, count: int, seed: int) -> np.ndarray:
-    """Shuffle the rows or groups, sort them by outcome, and deal them out like cards."""
-    groups = dataset.groups("groups")
-    y = dataset.y.argmax(axis=1) if dataset.y.ndim == 2 else dataset.y
-    outcome = y if groups is None else np.bincount(groups, y) / np.bincount(groups)
-    if groups is None and dataset.weights is not None:
-        outcome = np.where(dataset.weights > 0, outcome, -1.0)
-    if count > len(outcome):
-        raise InputError(f"{count} folds are more than the {len(outcome)} rows or groups.")
-    order = np.random.default_rng(whole_number("seed", seed, 0)).permutation(len(outcome))
-    fold = np.empty(len(outcome), int)
-    fold[order[np.argsort(outcome[order], kind="stable")]] = np.arange(len(outcome)) % count
-    return fold if groups is None else fold[groups]
-
-
 def _score(
-    task: Task, held_out: np.ndarray, fits: list[Fit], scoring: Callable[[Outcomes], float]
+    task: Task, index: np.ndarray, fits: list[Fit], scoring: str
 ) -> tuple[list[float], float]:
     """Each fit's score on the held-out rows, and their weight."""
-    dataset, index = task.dataset, np.flatnonzero(held_out)
-    z = _logits(task, index, [fit.theta for fit in fits])
+    dataset = task.dataset
+    y, weights = dataset.y[index], None if dataset.weights is None else dataset.weights[index]
+    size = float(len(index) if weights is None else weights.sum())
+    scored = (Outcomes.of(task.family, z, y, weights) for z in _predicted(task, index, fits))
+    return [SCORINGS[scoring](rows) if size else np.nan for rows in scored], size
+
+
+def _predicted(task: Task, index: np.ndarray, fits: list[Fit]) -> np.ndarray:
+    """The logits that each fit's model gives some rows: (fits, rows[, k])."""
+    z, offset = _logits(task, index, [fit.theta for fit in fits]), task.dataset.offset
     for own, fit in zip(z, fits, strict=True):
         if fit.direction is not None:
             own[:] = task.family.limit(own, _logits(task, index, [fit.direction])[0])
-    offset = 0.0 if dataset.offset is None else dataset.offset[index]
-    y, weights = dataset.y[index], None if dataset.weights is None else dataset.weights[index]
-    size = float(len(index) if weights is None else weights.sum())
-    scored = (Outcomes.of(task.family, own + offset, y, weights) for own in z)
-    return [scoring(rows) if size else np.nan for rows in scored], size
+    return z if offset is None else z + offset[index]
 
 
 def _logits(task: Task, index: np.ndarray, thetas: list[np.ndarray]) -> np.ndarray:
@@ -244,10 +264,10 @@ def _logits(task: Task, index: np.ndarray, thetas: list[np.ndarray]) -> np.ndarr
     flat = tables.reshape(len(tables), -1)
     rows = task.rows
     if rows.on_device:  # each row is a group of its own, so that only these leave the device
-        place = np.full(rows.n, -1)
-        place[index] = np.arange(len(index))
-        bare, shape = rows.replace(weights=None, offset=None), (len(index), flat.shape[1])
-        z = np.concatenate(list(sums_by_group(bare, place, *shape, sums.combinations, flat)))
+        place, (distinct, back) = np.full(rows.n, -1), np.unique(index, return_inverse=True)
+        place[distinct] = np.arange(len(distinct))
+        bare, shape = rows.replace(weights=None, offset=None), (len(distinct), flat.shape[1])
+        z = np.concatenate(list(sums_by_group(bare, place, *shape, sums.combinations, flat)))[back]
     else:
         step = max(1024, (1 << 18) // int(rows.entries_per_row + 1))
         parts = (task.dataset.X[index[i : i + step]] for i in range(0, len(index), step))
