@@ -35,7 +35,11 @@ def _covariance(text: str) -> str | None:
 
 FITTING = [
     DATA,
-    Argument("formula", "Such as 'y ~ a + b', or just the outcome for all other columns."),
+    Argument(
+        "formula",
+        "Such as 'y ~ a + b'; just the outcome, for all other columns; or a .npy file of labels.",
+        nargs="?",
+    ),
     Argument("--out", "Save the model to this JSON file."),
     JSON,
     Argument("--threshold", "The probability from which to predict the event.", type=float),
@@ -121,7 +125,7 @@ ARGUMENTS = {
 
 def run(
     data: str,
-    formula: str,
+    formula: str | None = None,
     out: str | None = None,
     plot: str | None = None,
     json: bool = False,

@@ -14,9 +14,11 @@ from logreg_jax.runtime.display import Shown
 
 MODEL = Argument("model", "A file written by fit --out.")
 DATA = Argument(
-    "data", "A CSV, TSV, .gz, Parquet or xlsx file, a folder, a quoted pattern, or - for stdin."
+    "data",
+    "A CSV, TSV, .gz, Parquet, xlsx, LIBSVM, .npy or sparse .npz file, a folder, a quoted pattern, "
+    "or - for stdin.",
 )
-OUTCOME = Argument("--outcome", "The column of labels, if not the model's own.")
+OUTCOME = Argument("--outcome", "The column of labels, if not the model's own; or a .npy file.")
 WEIGHTS = Argument("--weights", "A column of weights.")
 JSON = switch("--json", "Print strict JSON.")
 READING = [

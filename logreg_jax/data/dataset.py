@@ -94,13 +94,15 @@ def read_dataset(
     recipe: Recipe | None = None,
     classes: Labels = (),
     optional: tuple[str, ...] = (),
+    width: int | None = None,
 ) -> Dataset:
     """The rows of arrays, batches or a table.
 
     A fitted model's `recipe` and `classes` are applied instead of being learned. The rows then need
-    not hold every class, nor the columns of the `optional` roles.
+    not hold every class, nor the columns of the `optional` roles. Its `width` fills out a LIBSVM
+    file that lacks the last columns.
     """
-    inputs = gather(data, y, spec, recipe, classes, optional)
+    inputs = gather(data, y, spec, recipe, classes, optional, width)
     positive, multinomial, weight_type = spec.positive, spec.multinomial, spec.weight_type
     if processes.total(inputs.X.shape[0]) == 0:
         raise InputError("The data has no rows.")

@@ -8,8 +8,9 @@ import numpy as np
 
 from logreg_jax.data.files.cells import DOUBTFUL, number_or_none
 from logreg_jax.data.files.frames import as_cells
+from logreg_jax.data.files.matrices import is_libsvm, load_array, read_libsvm
 from logreg_jax.data.files.reading import parse, read
-from logreg_jax.data.files.sources import Source, is_path, is_table
+from logreg_jax.data.files.sources import Source, is_table
 from logreg_jax.data.formula.design import Design
 from logreg_jax.data.formula.expressions import Expression, as_numbers
 from logreg_jax.data.formula.parsing import Formula, every_column, parse_formula
@@ -48,6 +49,7 @@ class Recipe:
     missing: tuple[str, ...] = ()
     thousands: str | None = None
     formula: str | None = None  # as it was written
+    first_index: int | None = None  # what a LIBSVM file called its first column
 
 
 @dataclass(frozen=True)
@@ -90,12 +92,27 @@ class Inputs:
 
 
 def gather(
-    data: Any, y: Any, spec: DataSpec, fitted: Recipe | None, classes: Labels, optional: Roles
+    data: Any,
+    y: Any,
+    spec: DataSpec,
+    fitted: Recipe | None,
+    classes: Labels,
+    optional: Roles,
+    width: int | None,
 ) -> Inputs:
     if isinstance(data, Inputs):  # already read, for several fits
         return Inputs(*(getattr(data, part.name) for part in fields(Inputs)))
     roles: dict[str, Any] = spec.roles
-    data, y = load_npy(data), load_npy(y)
+    named, first_index = data, None
+    data, y = load_array(data), load_array(y)
+    if is_libsvm(data):
+        data, labels, first_index = read_libsvm(data, width, (fitted or Recipe()).first_index)
+        y = labels if y is None else y
+    if data is not named and (y is None or isinstance(y, str)):
+        raise InputError(
+            f"{named} has no named columns, so it takes no formula. A LIBSVM file holds its own "
+            "labels; for others, give an array of them or a .npy file."
+        )
     for name, vector in {"y": y, **roles}.items():
         _require_same_order(data, vector, name)
     has_design = fitted is not None and fitted.design is not None and not hasattr(data, "shape")
@@ -115,7 +132,8 @@ def gather(
         fitted.design.require_plain()
     X = as_matrix(data)
     vectors = {name: _vector(value, name, X.shape[0]) for name, value in {"y": y, **roles}.items()}
-    return Inputs(X, vectors, Recipe(roles=dict.fromkeys(roles)), spec.intercept, None, None)
+    recipe = Recipe(roles=dict.fromkeys(roles), first_index=first_index)
+    return Inputs(X, vectors, recipe, spec.intercept, None, None)
 
 
 def _require_same_order(data: Any, vector: Any, name: str) -> None:
@@ -129,15 +147,6 @@ def _require_same_order(data: Any, vector: Any, name: str) -> None:
             f"{name} has the data's index in another order. Align it with .reindex(data.index), "
             "or pass .to_numpy() to match the rows by position."
         )
-
-
-def load_npy(data: Any) -> Any:
-    if not (is_path(data) and str(data).endswith(".npy")):
-        return data
-    try:
-        return np.load(data, mmap_mode="r")
-    except (OSError, ValueError, EOFError) as error:
-        raise InputError(f"Cannot read {data}: {error}") from error
 
 
 def options_for(options: ReadOptions | None, fitted: Recipe | None) -> ReadOptions:

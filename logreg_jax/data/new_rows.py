@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from logreg_jax.data.files.matrices import is_libsvm, load_array, read_libsvm
 from logreg_jax.data.files.reading import tables
 from logreg_jax.data.files.sources import Batch, Source, is_frame, is_table
 from logreg_jax.data.formula.design import Design, Part
 from logreg_jax.data.formula.expressions import Expression, as_numbers
-from logreg_jax.data.inputs import Recipe, load_npy, options_for
+from logreg_jax.data.inputs import Recipe, options_for
 from logreg_jax.data.table import ReadOptions
 from logreg_jax.errors import InputError, unknown
 from logreg_jax.runtime.matrices import as_matrix
@@ -50,7 +51,9 @@ def new_rows(
     """The rows of `data` as the model's columns, a batch at a time."""
     if unseen not in UNSEEN:
         raise unknown("policy for unseen levels", unseen, UNSEEN)
-    data = load_npy(data)
+    data = load_array(data)
+    if is_libsvm(data):
+        data = read_libsvm(data, len(names), recipe.first_index).X
     if hasattr(data, "to_frame") and hasattr(data, "iloc") and data.ndim == 1 and len(names) > 1:
         data = data.to_dict()  # one row of a pandas frame
     if offset is None and "offset" in recipe.roles and (offset := recipe.roles["offset"]) is None:

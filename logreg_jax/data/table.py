@@ -1,7 +1,7 @@
 """Cleaned columns: numbers with NaN for missing, or factors."""
 
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 from typing import Any, TypeAlias
@@ -129,9 +129,17 @@ def folded(name: object) -> str:
 class Header:
     """Finds columns by name: exactly if possible, or else in another letter case."""
 
-    def __init__(self, names: Sequence[str], pandas: dict | None = None, hint: str = "") -> None:
+    def __init__(
+        self,
+        names: Sequence[str],
+        pandas: dict | None = None,
+        hint: str = "",
+        embeddings: Mapping[int, range] | None = None,
+    ) -> None:
         """`pandas` is what a frame wrote into an Arrow schema, so that it reads as it did."""
         self.names, self._pandas = names, pandas
+        # For the position of each column of lists, the positions of its entries.
+        self.embeddings = embeddings or {}
         stored = pandas or {}
         # These label the rows, so they are used only when named.
         self.index = {name for name in stored.get("index_columns", ()) if isinstance(name, str)}
@@ -150,7 +158,39 @@ class Header:
     def with_columns(self, names: Collection[str]) -> "Header":
         """Those that it lacks come last."""
         new = [name for name in names if name not in self]
-        return Header([*self.names, *new], self._pandas, self._hint) if new else self
+        if not new:
+            return self
+        return Header([*self.names, *new], self._pandas, self._hint, self.embeddings)
+
+    def with_entries(self, widths: Mapping[int, int]) -> "Header":
+        """With the columns `e[0]`, `e[1]`, ... for the embedding at each of these positions."""
+        names, embeddings = list(self.names), {}
+        for position, width in widths.items():
+            if width:
+                embeddings[position] = range(len(names), len(names) + width)
+                names += [f"{names[position]}[{j}]" for j in range(width)]
+        return Header(names, self._pandas, self._hint, embeddings) if embeddings else self
+
+    def entries(self, name: str) -> list[str]:
+        """The columns that a name stands for: itself, unless it is an embedding."""
+        span = self.embeddings.get(self.position(name))
+        return [name] if span is None else [self.names[at] for at in span]
+
+    def embeddings_among(self, positions: list[int]) -> dict[int, range]:
+        """Those whose entries are wanted. A model that wants only some has another width."""
+        wanted, used = set(positions), {}
+        for position, span in self.embeddings.items():
+            if count := len(wanted.intersection(span)):
+                used[position] = span
+                if count < len(span):
+                    raise self._other_width(position, str(count))
+        return used
+
+    def _other_width(self, position: int, expected: str) -> InputError:
+        return InputError(
+            f"Column {self.names[position]!r} has {len(self.embeddings[position])} numbers in each "
+            f"row, but the model needs {expected}. An embedding is used whole."
+        )
 
     def __contains__(self, name: str) -> bool:
         return folded(name) in self._folded
@@ -158,6 +198,9 @@ class Header:
     def position(self, name: str) -> int:
         found = self._exact.get(name) or self._folded.get(folded(name))
         if not found:
+            for position in self.embeddings:
+                if name.startswith(f"{self.names[position]}["):
+                    raise self._other_width(position, "more")
             raise InputError(f"{unknown('column', name, filter(None, self.names))}{self._hint}")
         if len(found) > 1:
             raise InputError(f"{len(found)} columns are named {name!r}. Rename all but one.")

@@ -68,8 +68,6 @@ class DataConfig:
     def __post_init__(self) -> None:
         if (self.file is None) == (self.simulation is None):
             raise InputError("[data] needs either file or simulation.")
-        if self.file is not None and not self.formula:
-            raise InputError("data.formula must name the outcome.")
         named = self.formula, self.positive, self.weights, self.offset, self.trials, self.cluster
         if self.simulation and any(name is not None for name in named):
             raise InputError("A simulation takes no formula or column names.")

@@ -73,8 +73,9 @@ def _sample(point: Point, folder: Path, process: int) -> Sample:
     data: Any
     y: Any
     if source.simulation is None:
-        data = str(folder / str(source.file).replace("{process}", str(process)))
-        y, coef = source.formula, None
+        data, y, coef = _located(str(source.file), folder, process), source.formula, None
+        if y and y.endswith(".npy"):
+            y = _located(y, folder, process)
     else:
         data, y, coef = simulate(source.simulation, process)
         if source.simulation.names:
@@ -86,6 +87,10 @@ def _sample(point: Point, folder: Path, process: int) -> Sample:
             "center() and scale() would learn from the validation rows. Use standardize instead."
         )
     return Sample(data, y, dataset, _held_out(dataset.y, split), coef)
+
+
+def _located(file: str, folder: Path, process: int) -> str:
+    return str(folder / file.replace("{process}", str(process)))
 
 
 def _held_out(y: np.ndarray, split: SplitConfig) -> np.ndarray:

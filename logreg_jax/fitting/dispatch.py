@@ -196,7 +196,8 @@ def validation_task(task: Task, given: Any) -> Iterator[Task]:
         weight_type="sampling",
         engine=task.rows.machine.engine,
     )
-    dataset = read_dataset(data, y, spec, recipe=trained.recipe, classes=trained.classes)
+    recipe, classes = trained.recipe, trained.classes
+    dataset = read_dataset(data, y, spec, recipe=recipe, classes=classes, width=task.rows.d)
     if (width := dataset.X.shape[1]) != task.rows.d:
         raise InputError(f"The validation data has {width} columns, not {task.rows.d}.")
     with Task.open(dataset, None, spec, centre=task.rows.centre) as held_out:

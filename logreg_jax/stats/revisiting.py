@@ -123,7 +123,9 @@ def dataset_for(
         weight_type=model.method.weight_type if training else "sampling",
     )
     recipe, classes, d = model.recipe, model.classes, len(model.names)
-    dataset = read_dataset(data, y, spec, recipe=recipe, classes=classes, optional=optional)
+    dataset = read_dataset(
+        data, y, spec, recipe=recipe, classes=classes, optional=optional, width=d
+    )
     if dataset.X.shape[1] != d:
         raise InputError(f"X has {dataset.X.shape[1]} columns, but the model has {d}.")
     return dataset

@@ -1,6 +1,8 @@
 """Tables whose columns have types: data frames and Parquet files."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,9 @@ import numpy as np
 from logreg_jax.data.table import Factor, Header
 from logreg_jax.errors import InputError
 from logreg_jax.runtime.matrices import is_masked, is_sparse
+
+# The types of pandas, polars and Arrow whose cells can be lists.
+LIST_TYPE = re.compile(r"object|List|Array|(large_|fixed_size_)?list")
 
 
 def _has(data: object, name: str) -> bool:
@@ -36,6 +41,8 @@ class ParquetFile:
         import pyarrow as pa
         import pyarrow.parquet
 
+        from logreg_jax.data.files.embeddings import is_embedding, width_of
+
         try:
             self._file = pyarrow.parquet.ParquetFile(
                 path, buffer_size=1 << 18, pre_buffer=False, page_checksum_verification=True
@@ -47,12 +54,39 @@ class ParquetFile:
         self.label, self._stored = path, schema.names
         names = ["" if name.startswith("__index_level_") else name.strip() for name in self._stored]
         self.header = Header(names, pandas)
+        lists = [at for at, kind in enumerate(schema.types) if is_embedding(kind)]
+        widths = {at: width_of(self._column(at, 256)) for at in lists}
+        self.header = self.header.with_entries(widths)
 
     def batches(self, positions: list[int]) -> Iterator[tuple[list[Any], int]]:
+        from logreg_jax.data.files.embeddings import ENTRIES_AT_ONCE, unpack
+
+        n, rows = self._file.metadata.num_rows, max(1024, (1 << 21) // max(len(positions), 8))
+        if not (embeddings := self.header.embeddings_among(positions)):
+            yield from self._read(positions, rows)
+            return
+        # As one batch, an embedding's entries lie in one block, which a fit uses where it is.
+        cells: dict[int, Any] = {}
+        for at, span in embeddings.items():
+            lists = self._column(at, ENTRIES_AT_ONCE // len(span) + 1)
+            block = unpack(lists, self.header.names[at], len(span), range(1, n + 1))
+            cells.update(zip(span, block, strict=True))
+        others = [at for at in positions if at not in cells]
+        cells.update((at, self._whole_column(at)) for at in others)
+        yield [cells[at] for at in positions], n
+
+    def _whole_column(self, position: int) -> Any:
+        import pyarrow as pa
+
+        return pa.chunked_array(list(self._column(position, 1 << 18)))
+
+    def _column(self, position: int, rows: int) -> Iterator[Any]:
+        return (cells[0] for cells, _ in self._read([position], rows))
+
+    def _read(self, positions: list[int], rows: int) -> Iterator[tuple[list[Any], int]]:
         import pyarrow as pa
 
         wanted = [self._stored[position] for position in positions]
-        rows = max(1024, (1 << 21) // max(len(wanted), 8))
         try:
             for batch in self._file.iter_batches(rows, columns=list(dict.fromkeys(wanted))):
                 batch.validate(full=True)
@@ -77,16 +111,47 @@ class Frame:
         else:
             self._keys = list(frame.column_names if _has(frame, "column_names") else frame.columns)
         self.header = Header([str(key).strip() for key in self._keys], pandas)
+        self.header = self.header.with_entries(self._widths(is_arrow))
+
+    def _widths(self, is_arrow: bool) -> dict[int, int]:
+        """The length of the first cell, in each column where that is a list of numbers."""
+        if not (is_arrow or _has(self._frame, "dtypes")):
+            return {}
+        kinds = self._frame.schema.types if is_arrow else self._frame.dtypes
+        may_be_lists = {kind: bool(LIST_TYPE.match(str(kind))) for kind in set(kinds)}
+        widths = {}
+        for at, kind in enumerate(kinds):
+            if may_be_lists[kind]:
+                cells = (c.as_py() if is_arrow else c for c in self._frame[self._keys[at]])
+                first = np.asarray(next((c for c in cells if not _is_blank(c)), None), object)
+                if first.ndim == 1 and all(isinstance(v, Real | None) for v in first):
+                    widths[at] = len(first)
+        return widths
 
     def batches(self, positions: list[int]) -> Iterator[tuple[list[Any], int]]:
-        keys = [self._keys[position] for position in positions or [0]]
-        cells = [as_cells(_restored(self.header, key, self._frame[key])) for key in keys]
+        entries: dict[int, np.ndarray] = {}
+        for at, span in self.header.embeddings_among(positions).items():
+            from logreg_jax.data.files.embeddings import unpack
+
+            lists = as_cells(self._frame[self._keys[at]])
+            block = unpack([lists], self.header.names[at], len(span), range(len(lists)))
+            entries.update(zip(span, block, strict=True))
+        wanted = positions or [0]
+        keys = [self.header.names[at] for at in wanted]
+        cells = [entries[at] if at in entries else self._cells(self._keys[at]) for at in wanted]
         for key, column in zip(keys, cells, strict=True):
             if len(column) != len(cells[0]):
                 raise InputError(
                     f"Column {key!r} has {len(column)} rows, but {keys[0]!r} has {len(cells[0])}."
                 )
         yield cells[: len(positions)], len(cells[0])
+
+    def _cells(self, key: Any) -> Any:
+        return as_cells(_restored(self.header, key, self._frame[key]))
+
+
+def _is_blank(cell: object) -> bool:
+    return cell is None or isinstance(cell, float)
 
 
 def as_cells(column: Any) -> Any:

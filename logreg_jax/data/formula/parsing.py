@@ -34,7 +34,9 @@ class Formula(NamedTuple):
 
 def every_column(header: Header, excluded: Collection[str]) -> list[Term]:
     taken = {"", *header.index, *(header.names[header.position(name)] for name in excluded)}
-    return [(Expression(name, exact=True),) for name in header.names if name not in taken]
+    taken.update(header.names[at] for span in header.embeddings.values() for at in span)
+    names = (entry for name in header.names if name not in taken for entry in header.entries(name))
+    return [(Expression(name, exact=True),) for name in names]
 
 
 def parse_formula(text: str, header: Header, reserved: Collection[str] = ()) -> Formula:
@@ -156,7 +158,12 @@ class _Parser:
         if not self.tokens or not isinstance(token := self.tokens[-1], Expression):
             raise self.unexpected()
         self.tokens.pop()
-        named = self._everything if token == Expression(".") else [(token,)]
+        if token == Expression("."):
+            named = self._everything
+        elif token.computed:
+            named = [(token,)]
+        else:
+            named = [(Expression(name, exact=True),) for name in self._header.entries(token.text)]
         return _collect([(self._one_spelling(expression),) for (expression,) in named])
 
     def _one_spelling(self, expression: Expression) -> Expression:
