@@ -16,7 +16,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import logreg_jax as lr
-from logreg_jax.cli import main
+from logreg_jax.cli import dispatch
 from logreg_jax.data.dataset import read_dataset
 from tests.support import close, simulate_classes
 
@@ -58,16 +58,16 @@ def test_only_a_model_of_a_libsvm_file_ignores_further_features(tmp_path):
 @pytest.mark.parametrize("data", [["train"], ["X.npz", "y.npy"], ["e.parquet", "y"]])
 def test_commands_and_configs_read_each_kind_of_file(data, capsys, tmp_path):
     expected = PEER.predict_proba(X)[:, 1]
-    assert not main(["fit", *data, "--l2", "1", "--out", "model.json"])
-    assert not main(["predict", "model.json", data[0], "--out", "p.csv"])
+    assert not dispatch(["fit", *data, "--l2", "1", "--out", "model.json"])
+    assert not dispatch(["predict", "model.json", data[0], "--out", "p.csv"])
     close(pd.read_csv("p.csv").probability, expected, 1e-4)
     capsys.readouterr()
     outcome = [f"--outcome={name}" for name in data[1:]]
-    assert not main(["evaluate", "model.json", data[0], "--json", *outcome])
+    assert not dispatch(["evaluate", "model.json", data[0], "--json", *outcome])
     close(json.loads(capsys.readouterr().out)["log_loss"], log_loss(Y, expected), 1e-4)
     keys = "".join(f'{key} = "{v}"\n' for key, v in zip(("file", "formula"), data, strict=False))
     (tmp_path / "config.toml").write_text(f"[data]\n{keys}[model]\nl2 = 1\n")
-    assert not main(["run", "config.toml", "--out", "results"])
+    assert not dispatch(["run", "config.toml", "--out", "results"])
 
 
 def test_bad_matrix_files_are_named(tmp_path):

@@ -194,7 +194,7 @@ def validation_task(task: Task, given: Any) -> Iterator[Task]:
         multinomial=task.spec.multinomial,
         class_weight=factors or None,
         weight_type="sampling",
-        engine=task.rows.machine.engine,
+        engine="numpy" if task.rows.machine.engine == "numpy" else "jax",
     )
     recipe, classes = trained.recipe, trained.classes
     dataset = read_dataset(data, y, spec, recipe=recipe, classes=classes, width=task.rows.d)
