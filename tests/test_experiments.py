@@ -2,6 +2,7 @@ import contextlib
 import json
 
 import numpy as np
+import optax
 import pandas as pd
 import pytest
 from hypothesis import given, settings
@@ -43,7 +44,11 @@ EXPECTED = {
 }
 
 
-@pytest.mark.parametrize("config", sorted(CONFIGS.glob("*.toml")), ids=lambda path: path.stem)
+KNOWN_RESULTS = {"batch_size", "max_margin"}  # which test_known_results.py runs
+OTHERS = sorted(path for path in CONFIGS.glob("*.toml") if path.stem not in KNOWN_RESULTS)
+
+
+@pytest.mark.parametrize("config", OTHERS, ids=lambda path: path.stem)
 def test_each_config_runs(config, tmp_path):
     invoke("run", config, "--out", tmp_path / "out")
     plots, holds = EXPECTED[config.stem]
@@ -91,6 +96,18 @@ def test_a_numeric_grid_is_one_vmap_that_equals_single_fits_and_repeats(tmp_path
         ('[model]\nl2 = "1"', "model.l2 must be a number"),
         ('[solver]\nname = "gd"\nengine = "numpy"', "run on JAX"),
         ('[solver]\nname = "adamm"', "Did you mean 'adam'"),
+        ('[solver]\nname = "adam"\noptions.momentum = 0.9', "option of adam 'momentum'.*'b1'"),
+        ('[solver]\nname = "sgd"\noptions.momentun = 0.9', "Did you mean 'momentum'"),
+        ('[solver]\nname = "sgd"\noptions.weight_decay = 0.1', "use adamw"),
+        ('[solver]\nname = "sgd"\noptions.lr = 0.1', "step_size"),
+        ('[solver]\nname = "sgd"\noptions.nesterov = 1', "true or false"),
+        ('[solver]\nname = "adam"\noptions.betas = [0.9, 1]', "b2 must be a number from 0"),
+        ('[solver]\nname = "adam"\noptions.betas = 0.9', "two numbers"),
+        ('[solver]\nname = "adamw"\noptions.mask = ["x0"]', "'coef' and 'intercept'"),
+        ('[solver]\nname = "gd"\noptions.momentum = 0.9', "such as 'sgd'"),
+        ("[solver]\nwarmup_steps = 5", "no schedule or warm-up"),
+        ('[solver]\nname = "sgd"\nschedule = "cosine"', "needs max_steps"),
+        ("[measure]\nmargin = true", "no plane separates"),
     ],
 )
 def test_a_bad_config_is_refused_and_leaves_nothing(text, message, tmp_path):
@@ -114,6 +131,9 @@ KEYS = [
     "grid.title.x",
     "variants",
     "solver.max_steps",
+    "solver.options",
+    "measure.target_cost",
+    "data.simulation.margin",
     "split.validation",
 ]
 VALUES = [
@@ -229,3 +249,60 @@ def test_a_split_is_checked_for_repeated_ids_and_stops_training_early(tmp_path):
     summary = json.loads((tmp_path / "out/summaries/0.json").read_text())
     independence = summary["assumptions"]["checks"]["independence"]
     assert (list(independence.values())[:2], summary["n_dropped"]) == ([False, 198], 2)
+
+
+@pytest.mark.parametrize("length", ["max_steps = 12", "batch_size = 100\nepochs = 12"])
+def test_momentum_warm_up_and_a_schedule_take_the_steps_of_the_textbook(length, tmp_path):
+    results = run(
+        '[data.simulation]\nrows = 100\ncolumns = 3\n[solver]\nname = "sgd"\nschedule = "cosine"\n'
+        f"warmup_steps = 4\noptions.momentum = 0.8\n{length}\n"
+        "[grid]\nsolver.step_size = [0.1, 0.5]",
+        tmp_path,
+    )
+    X, y, _ = simulate(read_points(tmp_path / "run.toml")[0].config.data.simulation)
+    X, shares = (
+        np.c_[np.ones(100), X],
+        [0, 0.25, 0.5, 0.75, *np.cos(np.arange(8) * np.pi / 16) ** 2],
+    )
+    for row in results:
+        theta = velocity = np.zeros(4)
+        for share in shares:
+            velocity = 0.8 * velocity + X.T @ (1 / (1 + np.exp(-X @ theta)) - y) / 100
+            theta = theta - row["solver.step_size"] * share * velocity
+        close([row[f"coef.x{j}"] for j in range(3)], theta[1:], 1e-6)
+
+
+def test_betas_weight_decay_and_its_mask_reach_optax(tmp_path):
+    results = run(
+        '[data.simulation]\nrows = 100\ncolumns = 3\n[solver]\nname = "adamw"\nmax_steps = 12\n'
+        'step_size = 0.1\noptions = {betas = [0.5, 0.7], mask = ["coef"]}\n'
+        "[grid]\nsolver.options.weight_decay = [0, 2]",
+        tmp_path,
+    )
+    X, y, _ = simulate(read_points(tmp_path / "run.toml")[0].config.data.simulation)
+    for row, decay in zip(results, (0, 2), strict=True):
+        adamw = optax.adamw(0.1, 0.5, 0.7, weight_decay=decay, mask=lr.Params(True, False))
+        close(row["cost"], lr.fit(X, y, solver=adamw, max_steps=12).cost, 1e-10)
+    assert results[0]["cost"] < results[1]["cost"]
+
+
+def test_seeds_give_means_and_bands_each_against_its_own_optimum(tmp_path, monkeypatch):
+    drawn, config = {}, tmp_path / "run.toml"
+    monkeypatch.setattr(running, "save", lambda ax, path: drawn.update({path.stem: ax}))
+    config.write_text(
+        '[data.simulation]\nrows = 100\ncolumns = 3\n[solver]\nname = "gd"\nmax_steps = 20\n'
+        "[grid]\ndata.simulation.seed = [0, 1, 2]\nsolver.step_size = [0.1, 1]"
+    )
+    printed = invoke("run", config, "--out", tmp_path / "out")
+    costs = pd.read_csv(tmp_path / "out/results.csv").groupby("solver.step_size").cost
+    means = pd.read_csv(tmp_path / "out/means.csv")
+    assert list(means.seeds) == [3, 3]
+    for ours, theirs in {"mean": "mean", "sd": "std", "min": "min", "max": "max"}.items():
+        close(means[f"cost.{ours}"], costs.agg(theirs), 1e-10)
+    assert f"{costs.mean()[1]:.6g} ± {costs.std()[1]:.2g}" in printed
+    samples = [simulate(point.config.data.simulation)[:2] for point in read_points(config)[::2]]
+    least = np.mean([lr.fit(*sample).cost for sample in samples])
+    close([line.get_ydata()[-1] for line in drawn["convergence"].lines], costs.mean() - least, 1e-6)
+    assert len(drawn["convergence"].collections) == 2
+    band = drawn["sweep"].collections[0].get_paths()[0].vertices[:, 1]
+    close([band.min(), band.max()], [costs.min().min(), costs.max().max()], 1e-6)

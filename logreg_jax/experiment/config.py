@@ -29,6 +29,7 @@ class Simulation:
     mean: float = 0.0
     sd: float = 1.0
     correlation: float = 0.0
+    margin: float | None = None  # makes the classes separable, this far from the true boundary
     names: tuple[str, ...] | None = None
     dtype: str = "float64"
     seed: int = 0
@@ -44,6 +45,8 @@ class Simulation:
             raise InputError("A simulation needs one name for each column.")
         if not (0 <= self.correlation < 1 and self.sd > 0 and self.seed >= 0):
             raise InputError("A simulation needs 0 ≤ correlation < 1, sd > 0 and seed ≥ 0.")
+        if self.margin is not None and not (0 <= self.margin < math.inf and any(self.coef or [1])):
+            raise InputError("A simulation's margin must be zero or more, and its coef not all 0.")
         if self.dtype not in ("float64", "float32"):
             raise InputError("A simulation's dtype is float64 or float32.")
 
@@ -114,27 +117,39 @@ class ModelConfig:
 class SolverConfig:
     name: str = "auto"
     step_size: float | None = None
+    options: dict[str, Any] = field(default_factory=dict)  # keywords of the optax optimiser
+    schedule: str = "constant"
+    warmup_steps: int = 0
     max_steps: int | None = None
     tol: float = 1e-4
     precision: str = "auto"
     engine: str = "auto"
     batch_size: int | None = None
     epochs: int = 10
-    schedule: str = "constant"
     patience: int | None = None  # stop early on the validation rows
     seed: int = 0
 
     def __post_init__(self) -> None:
         if (self.max_steps or 0) > 10**7:
             raise InputError("solver.max_steps may be at most 10⁷.")
-        if not self.batch_size and (self.schedule != "constant" or self.patience is not None):
-            raise InputError("solver.schedule and solver.patience need batch_size.")
+        if not self.batch_size and self.patience is not None:
+            raise InputError("solver.patience needs batch_size.")
+        if not self.batch_size and self.schedule != "constant" and self.max_steps is None:
+            raise InputError("solver.schedule needs max_steps or batch_size, to know when it ends.")
 
     def build(self) -> object:
+        optimiser = self.name, self.step_size, self.schedule, self.warmup_steps, self.options
         if self.batch_size is None:
-            return by_name(self.name, self.step_size)
-        plan = {"batch_size": self.batch_size, "epochs": self.epochs, "seed": self.seed}
-        return minibatch_by_name(self.name, self.step_size, self.schedule, **plan)
+            return by_name(*optimiser, self.max_steps or 0)
+        return minibatch_by_name(
+            *optimiser, batch_size=self.batch_size, epochs=self.epochs, seed=self.seed
+        )
+
+
+@dataclass(frozen=True)
+class MeasureConfig:
+    target_cost: float | None = None  # count the steps to it
+    margin: bool = False  # follow the angle to the direction of maximum margin
 
 
 @dataclass(frozen=True)
@@ -150,7 +165,12 @@ class Config:
     split: SplitConfig = field(default_factory=SplitConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
     solver: SolverConfig = field(default_factory=SolverConfig)
+    measure: MeasureConfig = field(default_factory=MeasureConfig)
     distributed: Distributed | None = None
+
+    def __post_init__(self) -> None:
+        if self.measure.margin and self.distributed:
+            raise InputError("measure.margin needs all the rows in one process.")
 
 
 class Point(NamedTuple):
@@ -166,8 +186,11 @@ class Point(NamedTuple):
 
     @property
     def label(self) -> str:
-        changes = (f"{key.rpartition('.')[2]}={value}" for key, value in self.changes.items())
-        return ", ".join(changes) or "fit"
+        return label_of(self.changes)
+
+
+def label_of(changes: dict[str, Any]) -> str:
+    return ", ".join(f"{key.rpartition('.')[2]}={value}" for key, value in changes.items()) or "fit"
 
 
 def read_points(path: PathArgument) -> list[Point]:

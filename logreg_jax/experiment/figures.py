@@ -7,34 +7,24 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from logreg_jax.core.families import Binary
-from logreg_jax.core.layout import History
+from logreg_jax.experiment import curves
 from logreg_jax.experiment.trials import Trial
 from logreg_jax.report import plots
-from logreg_jax.report.canvas import GREY, label, legend, new_axes, prepared
+from logreg_jax.report.canvas import GREY, label, legend, prepared
 
 MOST_ROWS = 2000
 
 
 def figures(
-    trials: list[Trial], results: list[dict[str, Any]], optimum: float | None
+    trials: list[Trial], results: list[dict[str, Any]], optima: list[float] | None
 ) -> Iterator[tuple[str, Axes]]:
-    """Each plot with its file's name. `optimum` is the least cost, if all trials share one."""
-    drawn = [t for t in trials if t.history and np.isfinite(t.history.cost).any()]
-    histories = {t.point.label: t.history for t in drawn if t.history}
-    steps = {t.point.label: t.recorded_steps for t in drawn}
-    if histories and optimum is not None:
-        yield "convergence", plots.convergence(histories, _axes(), optimum=optimum, steps=steps)
-    elif histories:
-        yield "convergence", _gradient_norms(histories, steps)
+    """Each plot with its file's name. `optima` are the trials' least costs, if they race."""
+    yield from curves.by_step(trials, optima)
+    yield from curves.by_setting(trials, results)
     for index, trial in enumerate(trials):
         for name, draw in {"path": plots.path, "cv": plots.cross_validation}.items():
             if trial.findings and name in trial.findings.extras:
-                yield f"{name}-{index}", draw(trial.findings.extras[name], _axes())  # type: ignore[operator]
-    varied = list(trials[0].point.changes)
-    if len(varied) == 1 and all(
-        type(row.get(varied[0])) in (int, float) and "train_loss" in row for row in results
-    ):
-        yield "sweep", _sweep(varied[0], results)
+                yield f"{name}-{index}", draw(trial.findings.extras[name], curves.wide_axes())  # type: ignore[operator]
     dataset = trials[0].sample.dataset
     if len(dataset.names) == 1 and not dataset.multinomial and dataset.offset is None:
         yield from _one_predictor(trials)
@@ -51,28 +41,6 @@ def _one_predictor(trials: list[Trial]) -> Iterator[tuple[str, Axes]]:
             yield "descent_path", _descent_paths(descents)
 
 
-def _axes() -> Axes:
-    return new_axes(7, 4.5)
-
-
-def _gradient_norms(histories: dict[str, History], steps: dict[str, np.ndarray]) -> Axes:
-    ax = prepared(_axes(), "Convergence", "step", "norm of the cost's gradient")
-    for name, history in histories.items():
-        ax.semilogy(steps[name], np.clip(history.gradient_norm, 1e-17, 1e17), label=label(name))
-    return legend(ax)
-
-
-def _sweep(key: str, results: list[dict[str, Any]]) -> Axes:
-    ax = prepared(_axes(), "Loss across the grid", key, "log loss")
-    ordered = sorted(results, key=lambda row: row[key])
-    values = np.array([row[key] for row in ordered])
-    for part in ("train", "validation"):
-        if f"{part}_loss" in ordered[0]:
-            ax.plot(values, [row.get(f"{part}_loss", np.nan) for row in ordered], "o-", label=part)
-    ax.set_xscale("log" if 0 < 20 * values[0] < values[-1] else "linear")
-    return legend(ax)
-
-
 def _some_rows(trial: Trial) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     sample = trial.sample
     chosen = np.random.default_rng(0).permutation(np.flatnonzero(~sample.held_out))[:MOST_ROWS]
@@ -82,7 +50,7 @@ def _some_rows(trial: Trial) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def _fitted_curves(trials: list[Trial]) -> Axes:
     (x, y, _), threshold = _some_rows(trials[0]), trials[0].point.config.model.threshold
     (name,) = trials[0].sample.dataset.names
-    ax = prepared(_axes(), "Fitted curve", name, "probability of the event")
+    ax = prepared(curves.wide_axes(), "Fitted curve", name, "probability of the event")
     ax.plot(x, y, "|", color="#333333", alpha=0.3)
     grid = np.linspace(x.min(), x.max(), 200)
     for trial in trials:
@@ -96,7 +64,7 @@ def _fitted_curves(trials: list[Trial]) -> Axes:
 
 
 def _descent_paths(trials: list[Trial]) -> Axes:
-    ax = prepared(_axes(), "Descent over the loss surface", "intercept", "coefficient")
+    ax = prepared(curves.wide_axes(), "Descent over the loss surface", "intercept", "coefficient")
     for trial in trials:
         assert trial.history is not None
         steps = trial.history.intercept, trial.history.coef[:, 0]

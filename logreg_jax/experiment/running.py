@@ -16,7 +16,8 @@ from logreg_jax.experiment.config import read_points
 from logreg_jax.experiment.figures import figures
 from logreg_jax.experiment.samples import make_samples
 from logreg_jax.experiment.scoring import result_row
-from logreg_jax.experiment.trials import Trial, least_cost, run_trials
+from logreg_jax.experiment.seeds import flattened, over_seeds
+from logreg_jax.experiment.trials import Trial, least_costs, run_trials
 from logreg_jax.report.canvas import save
 from logreg_jax.runtime import processes
 from logreg_jax.runtime.display import csv_text, strict
@@ -38,16 +39,21 @@ def run_experiment(
         processes.start(cluster.coordinator, cluster.processes, process_id)
     trials = run_trials(points, make_samples(points, Path(config).parent, process_id or 0))
     results = [{"point": index, **result_row(trial)} for index, trial in enumerate(trials)]
-    optimum = least_cost(trials)  # a fit, so every process takes part
+    optima = least_costs(trials)  # fits, so every process takes part
     if not process_id:
         with draft_of(out) as partial:
             partial.mkdir(parents=True)
             shutil.copyfile(config, partial / "config.toml")
             _write(partial, trials, results)
-            for name, ax in figures(trials, results, optimum):
+            for name, ax in figures(trials, results, optima):
                 save(ax, partial / f"{name}.png")
             partial.rename(out)  # fails if the folder has filled meanwhile
     return results
+
+
+def _table(rows: list[dict[str, Any]]) -> str:
+    keys = list(dict.fromkeys(key for row in rows for key in row))
+    return csv_text([keys, *(map(row.get, keys) for row in rows)])
 
 
 def _write(folder: Path, trials: list[Trial], results: list[dict[str, Any]]) -> None:
@@ -60,12 +66,15 @@ def _write(folder: Path, trials: list[Trial], results: list[dict[str, Any]]) -> 
     versions |= {name: version(name) for name in ("jax", "jaxlib", "optax", "numpy", "scipy")}
     write("environment.json", versions | {"devices": [d.device_kind for d in jax.devices()]})
     write("resolved_config.json", [asdict(trial.point.config) for trial in trials])
-    keys = list(dict.fromkeys(key for row in results for key in row))
-    write("results.csv", csv_text([keys, *(map(row.get, keys) for row in results)]))
+    write("results.csv", _table(results))
+    if len(means := over_seeds(results)) < len(results):
+        write("means.csv", _table([flattened(row) for row in means]))
     for index, trial in enumerate(trials):
         if history := trial.history:
             columns = {"step": trial.recorded_steps, "cost": history.cost}
             columns["gradient_norm"] = history.gradient_norm
+            if trial.angles is not None:
+                columns["margin_angle"] = trial.angles
             columns |= trial.named(history.intercept, history.coef)
             steps = zip(*columns.values(), strict=True)
             write(f"histories/{index}.csv", csv_text([columns, *steps]))

@@ -50,6 +50,9 @@ def simulate(plan: Simulation, process: int = 0) -> tuple[np.ndarray, np.ndarray
         part *= plan.sd * (1 - plan.correlation) ** 0.5
         part += plan.mean + plan.sd * plan.correlation**0.5 * rng.standard_normal((len(part), 1))
         chances = Binary().probabilities(part @ coef + plan.intercept)
+        if plan.margin is not None:
+            chances = chances > 0.5
+            part += np.outer(2 * chances - 1, plan.margin * coef / np.linalg.norm(coef))
         y[start : start + len(part)] = rng.random(len(part)) < chances
     return X, y, coef
 

@@ -23,6 +23,12 @@ def result_row(trial: Trial) -> dict[str, Any]:
     row = {**trial.point.changes, "status": trial.status, "steps": trial.steps}
     with np.errstate(all="ignore"):  # a diverged trial is a result too
         row["cost"] = trial.cost
+        if (target := trial.point.config.measure.target_cost) is not None and trial.history:
+            reached = trial.recorded_steps[trial.history.cost <= target]
+            lasting = len(reached) and trial.status != "diverged"  # such a run passed it by luck
+            row["steps_to_target"] = int(reached[0]) if lasting else None
+        if trial.angles is not None:
+            row["margin_angle"] = float(trial.angles[-1])
         z = logits(trial)
         for name, chosen in {"train": ~sample.held_out, "validation": sample.held_out}.items():
             if chosen.any():

@@ -10,9 +10,11 @@ import numpy as np
 from logreg_jax.core.layout import History
 from logreg_jax.data.dataset import read_dataset
 from logreg_jax.errors import InputError
-from logreg_jax.experiment.config import Config, ModelConfig, Point, SolverConfig
+from logreg_jax.experiment.config import Config, MeasureConfig, ModelConfig, Point, SolverConfig
 from logreg_jax.experiment.jobs import Findings
+from logreg_jax.experiment.margins import angles, widest_direction
 from logreg_jax.experiment.samples import Sample
+from logreg_jax.experiment.seeds import without_seeds
 from logreg_jax.fitting.solve import solve
 from logreg_jax.model.coefficients import INTERCEPT
 from logreg_jax.runtime import processes
@@ -33,6 +35,7 @@ class Trial:
     intercept: Any
     history: History | None = None
     findings: Findings | None = None  # of a point that ran alone
+    angles: np.ndarray | None = None  # to the maximum margin, along the history
 
     @property
     def cost(self) -> float | None:
@@ -72,10 +75,12 @@ def _structure(config: Config, sample: Sample) -> object:
     solver = replace(config.solver, step_size=config.solver.step_size and 1.0, tol=0.0)
     dataset = sample.dataset
     shapes = dataset.X.shape, dataset.offset is None, dataset.intercept
-    return solver, config.model.loss, shapes
+    return repr(solver), config.model.loss, shapes
 
 
 def run_trials(points: list[Point], samples: list[Sample]) -> list[Trial]:
+    followed = {s for p, s in zip(points, samples, strict=True) if p.config.measure.margin}
+    directions = {sample: widest_direction(sample) for sample in followed}
     groups: dict[object, list[int]] = {}
     for index, (point, sample) in enumerate(zip(points, samples, strict=True)):
         key = _structure(point.config, sample) if _can_vmap(point.config, sample) else index
@@ -96,20 +101,32 @@ def run_trials(points: list[Point], samples: list[Sample]) -> list[Trial]:
         irregular = trial.status in ("separated", "possibly_separated", "aliased")
         if irregular and not trial.findings and trial.point.config.model.loss == "logistic":
             trials[index] = _alone(trial.point, trial.sample)
+        if trial.point.config.measure.margin and (history := trials[index].history):
+            trials[index] = replace(trials[index], angles=angles(history, directions[trial.sample]))
     return [trials[index] for index in range(len(points))]
 
 
-def least_cost(trials: list[Trial]) -> float | None:
-    """The cost at the exact optimum, if the trials race other solvers on one smooth objective."""
-    configs, sample = [trial.point.config for trial in trials], trials[0].sample
-    shared = len({(repr(c.data), c.split, repr(c.model)) for c in configs}) == 1
+def least_costs(trials: list[Trial]) -> list[float] | None:
+    """Each trial's cost at the exact optimum, if they race on one smooth objective per seed."""
+    configs, changes = [t.point.config for t in trials], [t.point.changes for t in trials]
+    posing = "data", "split", "model"
+    objectives = [
+        {key: value for key, value in without_seeds(some).items() if key.startswith(posing)}
+        for some in changes
+    ]
+    shared = all(objective == objectives[0] for objective in objectives)
     raced = any(c.solver.name != "auto" or c.solver.batch_size for c in configs)
     if not (shared and raced) or configs[0].model.loss == "hinge":
         return None
     model = replace(configs[0].model, check=False, covariance="auto")
-    exact = Point.of({}, replace(configs[0], model=model, solver=SolverConfig(tol=1e-7)))
-    (trial,) = run_trials([exact], [sample])
-    return trial.cost if trial.status == "converged" else None
+    solver, least = SolverConfig(tol=1e-7), {}
+    for sample, config in {trial.sample: trial.point.config for trial in trials}.items():
+        config = replace(config, model=model, solver=solver, measure=MeasureConfig())
+        (exact,) = run_trials([Point.of({}, config)], [sample])
+        if exact.status != "converged" or exact.cost is None:
+            return None
+        least[sample] = exact.cost
+    return [least[trial.sample] for trial in trials]
 
 
 def _together(points: list[Point], samples: list[Sample]) -> Iterator[Trial]:

@@ -1,5 +1,8 @@
 """From what the user passes as `solver=` to a solver."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,7 +17,6 @@ OPTAX_NAMES = (
 )  # fmt: skip
 NAMES = (*SECOND_ORDER, "gd", "optax_lbfgs", *OPTAX_NAMES)
 DEFAULT_LEARNING_RATE = 0.01
-SCHEDULES = ("constant", "cosine", "linear")
 
 
 def resolve(solver: Any) -> Any:
@@ -34,48 +36,70 @@ def resolve(solver: Any) -> Any:
     )
 
 
-def by_name(name: str, step_size: float | None = None) -> Any:
+def by_name(
+    name: str,
+    step_size: float | None = None,
+    schedule: str = "constant",
+    warmup_steps: int = 0,
+    options: Mapping[str, Any] | None = None,
+    total_steps: int = 0,
+) -> Any:
+    """`options` are keywords of the optax optimiser. A schedule ends at `total_steps`."""
     if name not in NAMES:
         raise unknown("solver", name, NAMES)
     if step_size is not None:
         _require_positive(step_size)
         if name in (*SECOND_ORDER, "optax_lbfgs"):
             raise InputError(f"The solver {name!r} finds its own steps, so it takes no step_size.")
+    if name not in OPTAX_NAMES and (schedule != "constant" or warmup_steps):
+        raise InputError(f"The solver {name!r} takes no schedule or warm-up. Use 'sgd' or 'adam'.")
+    if options and name in (*SECOND_ORDER, "gd"):
+        raise InputError(
+            f"The solver {name!r} takes no options. Use an optax optimiser, such as 'sgd', which "
+            "without batch_size is gradient descent."
+        )
     if name in SECOND_ORDER:
         return name
     from logreg_jax.solvers.first_order import GradientDescent, Optax
 
     if name == "gd":
         return GradientDescent(step_size)
-    import optax
+    from logreg_jax.solvers.recipes import Recipe, keywords_for
 
     if name == "optax_lbfgs":
-        return Optax(optax.lbfgs())
-    return Optax(getattr(optax, name), step_size or DEFAULT_LEARNING_RATE)
+        return _shared_lbfgs(keywords_for("lbfgs", options or {}))
+    recipe = Recipe(name, keywords_for(name, options or {}), schedule, warmup_steps, total_steps)
+    return Optax(recipe, step_size or DEFAULT_LEARNING_RATE)
+
+
+@cache
+def _shared_lbfgs(keywords: tuple[tuple[str, object], ...]) -> Any:
+    """One object for equal keywords, so that the points of a grid can run together."""
+    import optax
+
+    from logreg_jax.solvers.first_order import Optax
+
+    return Optax(optax.lbfgs(**dict(keywords)))
 
 
 def minibatch_by_name(
-    name: str, step_size: float | None, schedule: str = "constant", **options: Any
+    name: str,
+    step_size: float | None,
+    schedule: str = "constant",
+    warmup_steps: int = 0,
+    options: Mapping[str, Any] | None = None,
+    **plan: Any,
 ) -> MiniBatch:
     """Mini-batch training as a command or a config describes it."""
-    if schedule not in SCHEDULES:
-        raise unknown("schedule", schedule, SCHEDULES)
     name = {"gd": "sgd", "auto": "adam"}.get(name, name)
     if name not in OPTAX_NAMES:
         raise unknown("mini-batch optimiser", name, OPTAX_NAMES)
-    import optax
+    solver = by_name(name, step_size, schedule, warmup_steps, options)
 
-    rate = by_name(name, step_size).step_size
+    def lasting(total_steps: int) -> Any:
+        return replace(solver, optimizer=replace(solver.optimizer, total_steps=total_steps))
 
-    def optimizer(total_steps: int) -> Any:
-        rates = {
-            "constant": rate,
-            "cosine": optax.cosine_decay_schedule(rate, total_steps),
-            "linear": optax.linear_schedule(rate, 0.0, total_steps),
-        }
-        return getattr(optax, name)(rates[schedule])
-
-    return MiniBatch(optimizer, **options)
+    return MiniBatch(lasting, **plan)
 
 
 def describe(solver: Any) -> str:

@@ -1,5 +1,6 @@
 """The compiled run of an optimiser over a stack of batches."""
 
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -25,7 +26,8 @@ def train_on(
 
     The other batches are masked: a GPU would ask the host about a traced bound or a branch.
     """
-    per_example = wants_each_row(solver, len(objective.centre), objective.layout.shape)
+    untraced = solver if solver.step_size is None else replace(solver, step_size=1.0)
+    per_example = wants_each_row(untraced, len(objective.centre), objective.layout.shape)
     statistic: Any = sums.loss_and_gradient
     if batches.in_float32:  # a batch's noise dwarfs this rounding
         statistic = sums.in_float32(statistic)

@@ -65,7 +65,8 @@ class Training:
         given = plan.optimizer
         # A schedule that is made for a number of steps does not suit a run of another length.
         self.scheduled_steps = max(self.limit, 1) if callable(given) else 0
-        self.solver = Optax(given(self.scheduled_steps) if callable(given) else given)
+        made = given(self.scheduled_steps) if callable(given) else given
+        self.solver = made if isinstance(made, Optax) else Optax(made)
         self.per_example = wants_each_row(self.solver, rows.d, objective.layout.shape)
         self.shuffler = Shuffler(rows, plan.batch_size, chosen, as_given, self.per_example)
 
