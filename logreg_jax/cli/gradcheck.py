@@ -2,7 +2,7 @@
 
 import runpy
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import logreg_jax as lr
@@ -13,13 +13,15 @@ from logreg_jax.errors import InputError, unknown
 FAILED_CHECK = 1
 FUNCTIONS = [
     Argument("--gradient", "Your gradient(params, X, y)."),
-    Argument("--cost", "Your cost(params, X, y)."),
+    Argument("--cost", "Your cost(params, X, y), in NumPy or JAX."),
     Argument("--loss", "Your loss(logits, y)."),
 ]
 ARGUMENTS = {
     "checking": [
         Argument("data", "A table; generated rows by default.", nargs="?"),
         Argument("formula", "As for fit.", nargs="?"),
+        switch("--flat", "Your functions take (theta, X, y), and X has a leading 1."),
+        Argument("--reduction", "Whether your cost is a mean (the default) or a sum."),
         on_or_off("--logistic", "Whether your function is meant to be the logistic cost."),
         Argument("--l2", "The ridge penalty.", type=float),
         WEIGHTS,
@@ -38,10 +40,12 @@ ARGUMENTS = {
 
 def run(data: str | None = None, plot: str | None = None, json: bool = False, **given: Any) -> int:
     protect([data], plot)
-    given |= {name: _function(reference) for name, reference in take(given, FUNCTIONS).items()}
+    references = take(given, FUNCTIONS)
+    given |= {name: _function(reference) for name, reference in references.items()}
     formula, options = given.pop("formula", None), lr.ReadOptions(**take(given, READING))
     dtypes = given.pop("dtype", None)
-    result = lr.check_gradient(data, formula, dtypes=dtypes, options=options, **given)
+    with _blaming(" or ".join(references.values())) if references else nullcontext():
+        result = lr.check_gradient(data, formula, dtypes=dtypes, options=options, **given)
     if plot:
         from logreg_jax.report import canvas
 
@@ -58,7 +62,7 @@ def _function(reference: str) -> Callable[..., object]:
         functions = {key: value for key, value in runpy.run_path(file).items() if callable(value)}
     if name not in functions:
         raise unknown("function", name, functions)
-    return _blaming(reference)(functions[name])
+    return functions[name]
 
 
 @contextmanager
@@ -66,5 +70,7 @@ def _blaming(culprit: str) -> Iterator[None]:
     """A crash in the user's code is bad input, which exits otherwise than a failed check."""
     try:
         yield
+    except InputError:
+        raise
     except Exception as error:
         raise InputError(f"{culprit} raised {error!r}") from error

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import expit, logsumexp, softmax
 
-from logreg_jax.runtime.engines import pytree, static
+from logreg_jax.runtime.engines import AnyArray, pytree, static
 
 EPS = np.finfo(np.float64).eps
 # Many points (M, P) to their costs (M,).
@@ -35,16 +35,59 @@ class Sample:
         return weights / weights.sum()
 
     @property
+    def total(self) -> AnyArray:
+        """m: the number of rows, or the sum of their weights."""
+        return len(self.X) if self.weights is None else self.weights.sum()
+
+    @property
     def ridge(self) -> np.ndarray:
         """The penalty's curvature in each parameter: (P,)."""
-        total = len(self.X) if self.weights is None else self.weights.sum()
-        return np.repeat(np.r_[0, np.full(self.X.shape[1], self.l2 / total)], self.outputs)
+        return np.repeat(np.r_[0, np.full(self.X.shape[1], self.l2 / self.total)], self.outputs)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """How far each parameter moves each row's logit: (n, P)."""
+        return np.repeat(abs(self.with_ones), self.outputs, axis=1)
+
+    @property
+    def units(self) -> np.ndarray:
+        """The step in each parameter that moves no logit by more than one."""
+        largest = self.sizes.max(axis=0)
+        return 1 / np.where(largest > 0, largest, 1)
+
+    @property
+    def indicators(self) -> np.ndarray:
+        """The labels as (outputs, n)."""
+        if self.outputs == 1:
+            return self.y[None]
+        return (self.y == np.arange(self.outputs)[:, None]).astype(float)
+
+    def random_point(self, rng: np.random.Generator, largest_logit: float) -> np.ndarray:
+        units = self.units
+        point = rng.choice([-1, 1], len(units)) * rng.uniform(0.3, 1, len(units)) * units
+        return point * largest_logit / abs(self.with_ones @ point.reshape(-1, self.outputs)).max()
+
+    def logits(self, points: np.ndarray) -> np.ndarray:
+        """(M, outputs, n)."""
+        z = np.tensordot(points.reshape(len(points), -1, self.outputs), self.with_ones, (1, 1))
+        return z if self.offset is None else z + self.offset.T
+
+    def probabilities(self, z: np.ndarray) -> np.ndarray:
+        return expit(z) if self.outputs == 1 else softmax(z, axis=1)
+
+    def pulled_back(self, residuals: np.ndarray) -> np.ndarray:
+        """The mean of residual times row: (M, outputs, n) to (M, P)."""
+        return (
+            ((residuals * self.shares) @ self.with_ones).swapaxes(1, 2).reshape(len(residuals), -1)
+        )
+
+    def logistic_gradients(self, points: np.ndarray) -> np.ndarray:
+        residuals = self.probabilities(self.logits(points)) - self.indicators
+        return self.pulled_back(residuals) + self.ridge * points
 
     def logistic_costs(self, points: np.ndarray) -> np.ndarray:
         """The cost, written from its definition with nothing shared with the library's."""
-        tables = points.reshape(len(points), -1, self.outputs)
-        z = np.tensordot(tables, self.with_ones, (1, 1))  # (M, outputs, n)
-        z += 0 if self.offset is None else self.offset.T
+        z = self.logits(points)
         if self.outputs == 1:
             losses = np.logaddexp(0, z[:, 0]) - self.y * z[:, 0]
         else:

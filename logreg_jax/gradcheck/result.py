@@ -10,6 +10,8 @@ from logreg_jax.runtime.display import Shown, Summary, strict
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+YOUR_GRADIENT, YOUR_COST = "your gradient", "your cost"
+
 
 class Comparison(NamedTuple):
     """One method against finite differences at one point, by its worst coordinate."""
@@ -32,8 +34,21 @@ class Comparison(NamedTuple):
         """The error in tolerances: above 1 is a failure."""
         return self.error / self.tolerance if np.isfinite(self.error) else np.inf
 
+    @property
+    def label(self) -> str:
+        if self.method in (YOUR_GRADIENT, YOUR_COST):
+            return self.method if self.method == YOUR_GRADIENT else "your cost's slope"
+        return f"{self.quantity}, {self.method}"
+
+    @property
+    def rank(self) -> tuple[bool, bool, bool, float]:
+        """Failures lead; of those, the user's gradient, then gradients before their Hessians."""
+        failed = self.excess > 1
+        yours, first_order = self.method == YOUR_GRADIENT, self.quantity == "gradient"
+        return failed, yours, failed and first_order, self.excess
+
     def cells(self) -> list[str]:
-        where = f"{self.quantity}, {self.method}", self.dtype, self.point, self.coordinate
+        where = self.label, self.dtype, self.point, self.coordinate
         verdict = "ok" if self.excess <= 1 else "FAILED"
         return [*where, f"{self.error:.1e}", f"{self.tolerance:.1e}", verdict]
 
@@ -57,13 +72,13 @@ class GradientCheck(Shown):
     taylor: Taylor
     scope: str
     untested: tuple[str, ...] = ()  # arguments that were not varied, and methods that cannot run
+    subject: str = "the library's cost"
+    mistakes: tuple[str, ...] = ()  # what is wrong with each function that failed
+    notes: tuple[str, ...] = ()  # conventions that were inferred, and cautions
 
     @property
     def worst(self) -> Comparison:
-        """A wrong gradient comes before the wrong Hessian that follows from it."""
-        return max(
-            self.comparisons, key=lambda c: (c.excess > 1 and c.quantity == "gradient", c.excess)
-        )
+        return max(self.comparisons, key=lambda c: c.rank)
 
     @property
     def passed(self) -> bool:
@@ -86,10 +101,13 @@ class GradientCheck(Shown):
 
     def summary(self) -> Summary:
         by_method = {c[:3]: c for c in sorted(self.comparisons, key=lambda c: (c[:3], c.excess))}
-        shown = sorted(by_method.values(), key=lambda c: (c.quantity != "gradient", c.method))
+        shown = sorted(
+            by_method.values(),
+            key=lambda c: (c.method != YOUR_GRADIENT, c.quantity != "gradient", c.method),
+        )
         worst = self.worst
         verdict = (
-            f"Worst: the {worst.quantity} by {worst.method} in {worst.dtype}, at {worst.point}, "
+            f"Worst: {worst.label} in {worst.dtype}, at {worst.point}, "
             f"has {worst.value:.9g} for {worst.coordinate}, where finite differences give "
             f"{worst.expected:.9g}: an error of {worst.error:.2g} against a tolerance of "
             f"{worst.tolerance:.2g}."
@@ -98,11 +116,14 @@ class GradientCheck(Shown):
         if self.untested:
             title += f"; untested: {', '.join(self.untested)}"
         columns = ["", "dtype", "worst point", "coordinate", "error", "tolerance", ""]
-        return Summary([title, self.scope], columns, [c.cells() for c in shown], [verdict])
+        heading = [f"{title}. Checked: {self.subject}.", *self.mistakes, *self.notes, self.scope]
+        return Summary(heading, columns, [c.cells() for c in shown], [verdict])
 
     def to_dict(self) -> dict[str, Any]:
         return {
             "passed": self.passed,
+            "mistakes": list(self.mistakes),
+            "notes": list(self.notes),
             "untested": list(self.untested),
             "worst": self.worst.to_dict(),
             "comparisons": [comparison.to_dict() for comparison in self.comparisons],
