@@ -58,13 +58,15 @@ def by_terms(
     target = (values / tolerance).ravel()
     if not np.isfinite(target).all():
         return None
+    accounts = []
     for mistake, data in _data_terms(sample, points):
         terms = np.array([data * is_coef, data * ~is_coef, *penalties]) @ directions.T / tolerance
         design = terms.reshape(len(terms), -1).T
         factors = np.linalg.lstsq(design, target, rcond=None)[0]
         if abs(design @ factors - target).max() <= 2 * max(1, abs(factors[0])):
-            return " ".join([*mistake, *_scales(sample, summed, *factors)]) or None
-    return None
+            accounts.append([*mistake, *_scales(sample, summed, *factors)])
+    # The shortest, as swapped labels are also σ(−z) with the sign flipped.
+    return " ".join(min(accounts, key=len, default=[])) or None
 
 
 def _data_terms(sample: Sample, points: np.ndarray) -> Iterator[tuple[list[str], np.ndarray]]:

@@ -168,16 +168,16 @@ def _described(result: AnyArray) -> str:
 def understand(
     kind: str, function: Function, flat: bool, summed: bool, rows: Sample, points: np.ndarray
 ) -> Written:
-    """The form in which the function is a multiple of the logistic one, or the first that runs.
+    """The form in which the function is nearest a multiple of the logistic one.
 
     The penalty is left out, so that a mistake in it or in the scale cannot hide the form.
     """
     if not callable(function):
         raise InputError(f"{kind} must be a function. {_signature(kind, flat)}")
     reference = rows.logistic_costs if kind == "cost" else rows.logistic_gradients
-    expected, running, errors = reference(points).ravel(), [], []
+    expected, misfits, errors = reference(points).ravel(), dict[Written, float](), []
     for form in _forms(flat, rows.outputs):
-        if running and form.xp is not running[0].form.xp:
+        if form.xp is jnp and any(ran.form.xp is np for ran in misfits):
             break
         written = Written(kind, function, form, summed)
         try:
@@ -188,11 +188,13 @@ def understand(
             continue
         with np.errstate(all="ignore"):
             multiple = found @ expected / (expected @ expected) * expected
-            if np.linalg.norm(found - multiple) < 1e-3 * np.linalg.norm(found):
-                return written
-        running.append(written)
-    if running:
-        return running[0]
+            misfit = np.linalg.norm(found - multiple) / np.linalg.norm(found)
+        if misfit < 1e-3:
+            return written
+        misfits[written] = float(misfit) if misfit < 1 else 1.0
+    if misfits:
+        plainest, nearest = next(iter(misfits)), min(misfits, key=misfits.__getitem__)
+        return nearest if misfits[nearest] < misfits[plainest] / 3 else plainest
     cause = errors[0] if isinstance(errors[0], InputError) else f"it raised {errors[0]!r}"
     raise InputError(
         f"Your {kind}{inspect.signature(function)} cannot be checked: {cause}. "
