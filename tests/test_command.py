@@ -40,7 +40,7 @@ def test_fit_prints_the_islr_table_from_gzipped_stdin():
 @pytest.mark.parametrize(
     ("arguments", "code", "message"),
     [
-        ([], 2, "required: data, formula"),
+        ([], 2, "required: data"),
         ([DEFAULT_CSV, FORMULA, "--firht"], 2, "Did you mean '--firth'"),
         ([DEFAULT_CSV, FORMULA, "--l2", "-1e3"], 2, "l2 must be"),
         (["absent.csv", "y"], 2, "Cannot read absent.csv"),

@@ -107,6 +107,7 @@ def test_a_validation_set_scores_the_fits_to_all_the_training_rows(form):
     [
         ({"folds": [([0, 1], [200])]}, "from 0 to 199"),
         ({"folds": [(range(100), [])]}, "none to test"),
+        ({"validation": np.ones((2, 3))}, "or a tuple"),
         ({"folds": iter([])}, "only once"),
         ({"folds": selection.GroupKFold()}, "groups"),
         ({"folds": 3, "validation": (np.ones((2, 3)), [0, 1])}, "either validation"),

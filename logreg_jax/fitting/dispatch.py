@@ -10,6 +10,7 @@ import numpy as np
 from logreg_jax.core import sums
 from logreg_jax.core.layout import Params
 from logreg_jax.data.dataset import read_dataset
+from logreg_jax.data.files.sources import is_table
 from logreg_jax.errors import InputError
 from logreg_jax.fitting import separation
 from logreg_jax.fitting.estimates import Estimate
@@ -181,6 +182,9 @@ def _validation_loss(
 def validation_task(task: Task, given: Any) -> Iterator[Task]:
     """A table, (X, y) or (X, y, weights), read and centred as the task's own rows were."""
     trained = task.dataset
+    is_array = hasattr(given, "shape") and not is_table(given)
+    if is_array or (isinstance(given, tuple) and len(given) not in (2, 3)):
+        raise InputError("validation must be a table, or a tuple (X, y) or (X, y, weights).")
     data, y, *weights = given if isinstance(given, tuple) else (given, None)
     if None in (trained.recipe.roles.get(role, "") for role in ("offset", "trials")):
         raise InputError("With validation data, offset and trials must be columns of the tables.")

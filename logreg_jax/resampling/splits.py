@@ -38,7 +38,8 @@ def fold_vector(folds: Any) -> Vector | None:
     if np.isscalar(folds) or isinstance(folds, Splitter | Iterator):
         return None
     if isinstance(folds, Sequence):
-        return None if not folds or isinstance(folds[0], tuple | list) else np.asarray(folds)
+        are_pairs = not folds or (isinstance(folds[0], tuple | list) and len(folds[0]) > 1)
+        return None if are_pairs else folds
     return folds if np.ndim(folds) in (1, 2) else None
 
 
