@@ -1,5 +1,7 @@
 """Gradients as people write them: the right ones pass, and each planted mistake is named."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -53,7 +55,7 @@ def overwriting(theta, X, y, lam=0):
 
 
 def looped(theta, X, y):
-    errors = [expit(theta @ x) - label for x, label in zip(X, y, strict=True)]
+    errors = [1 / (1 + math.exp(-theta @ x)) - label for x, label in zip(X, y, strict=True)]
     return [sum(e * x[j] for e, x in zip(errors, X, strict=True)) for j in range(len(theta))]
 
 
@@ -141,6 +143,7 @@ WRONG = {
     "ignores the weights": lambda t, X, y, weights: mean(t, X, y),
     "ignores the offset": lambda t, X, y, offset: mean(t, X, y),
     "sum of the weights": lambda t, X, y, w: X.T @ (w * (expit(X @ t) - y)) / len(y),
+    "intercept last": lambda t, X, y: np.roll(mean(t, X, y), -1),
     "only for 'x2'": lambda t, X, y: mean(t, X, y) * [1, 1, 1, 1.01, 1, 1],
 }
 
@@ -169,10 +172,20 @@ def test_two_mistakes_at_once_on_given_rows(width):
     assert "penalises the intercept" in result.mistakes[0]
 
 
+def test_a_softmax_over_the_wrong_axis_is_named():
+    result = lr.check_gradient(
+        gradient=lambda W, X, Y: X.T @ (softmax(X @ W, axis=0) - Y) / len(X),
+        flat=True,
+        multinomial=True,
+    )
+    assert "over rows" in result.mistakes[0]
+
+
 def test_a_numpy_cost_is_judged_apart_from_its_gradient():
     options = {"flat": True, "reduction": "sum"}
     result = lr.check_gradient(gradient=textbook, cost=lambda *a: -stable_cost(*a), **options)
     assert result.mistakes[0].startswith("Your cost is wrong. The sign is flipped")
+    assert (result.mistakes[1:], result.notes) == (("Your gradient itself passed.",), ())
     assert "overflows" in lr.check_gradient(cost=plain_cost, **options).mistakes[0]
     assert "overflows" in lr.check_gradient(gradient=textbook, cost=plain_cost, **options).notes[0]
     assert not lr.check_gradient(gradient=mean, cost=plain_cost, logistic=False, **options)

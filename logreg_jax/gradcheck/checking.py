@@ -104,16 +104,21 @@ def check_gradient(
         untested.append("forward mode, which a custom_vjp lacks")
     if not (cost or loss):
         logistic = None
-    checkers = {k: Checker(suspects, logistic, summed, sample, names, k, rng) for k in kinds}
-    first = checkers[kinds[0]]
+    checkers = {}
+    for kind in sorted(kinds, reverse=True):
+        checkers[kind] = Checker(suspects, logistic, summed, sample, names, kind, rng)
+        if gradient and logistic is not False:  # a NumPy cost always runs in float64: once will do
+            suspects = suspects._replace(numpy_cost=None)
+    first = checkers[max(kinds)]
     if first.skips_tails:
         untested.append("the tails, where a NumPy cost may not bear differencing")
     comparisons = [found for checker in checkers.values() for found in checker.comparisons()]
+    notes += [f"A caution: your gradient raises OverflowError in {at}." for at in first.overflowed]
     # Beside a gradient, a NumPy cost is only a witness: no derivative comes from its tails.
-    strained = [c for c in comparisons if c.method == YOUR_COST and c.point in first.tails]
-    if gradient and (failures := [c for c in strained if c.excess > 1]):
+    failures = [c for c in comparisons if c.method == YOUR_COST and c.excess > 1]
+    if gradient and failures and all(c.point in first.tails for c in failures):
         notes.append(f"A caution on your cost: {first.mistake(failures)}")
-        comparisons = [c for c in comparisons if c not in strained]
+        comparisons = [c for c in comparisons if c not in failures]
     scope = (
         f"{len(sample.X):,} of {dataset.n:,} rows and all {len(names):,} coordinates on "
         f"{default_devices()[0].device_kind}, against finite differences of "
@@ -171,17 +176,17 @@ def _mistakes(
     """A verdict on the gradient, and one on the cost or loss, each from its finest failure."""
     failures = sorted((c for c in comparisons if c.excess > 1), key=lambda c: c.dtype, reverse=True)
     other = next((f"Your {kind}" for kind in checked if kind != "gradient"), "The library's cost")
+    faults = []
     for name, by_hand in ("Your gradient", True), (other, False):
         if found := [c for c in failures if (c.method == YOUR_GRADIENT) == by_hand]:
             lead = min(found, key=lambda c: c.quantity != "gradient")
             alike = [c for c in found if c[:3] == lead[:3]]
-            yield f"{name} is wrong. {checkers[lead.dtype].mistake(alike)}"
-    if (
-        failures
-        and {"gradient", "cost"} <= {*checked}
-        and checkers[failures[0].dtype].held_to_logistic
-    ):
+            faults.append(f"{name} is wrong. {checkers[lead.dtype].mistake(alike)}")
+    yield from faults
+    if len(faults) == 2 and checkers[failures[0].dtype].held_to_logistic:
         yield "If you mean another cost, logistic=False holds your gradient to that one."
+    elif faults and "gradient" in checked and all(c.method != YOUR_GRADIENT for c in failures):
+        yield "Your gradient itself passed."
 
 
 def _dtype_name(dtype: DTypeLike) -> str:

@@ -74,6 +74,7 @@ class Checker:
         self.held_to_logistic = regularizer is None and (logistic is None or logistic)
         self._costs: Costs = sample.logistic_costs if self.held_to_logistic else self._own_costs
         self.skips_tails = self._numpy_cost is not None and not self.held_to_logistic
+        self.overflowed: list[str] = []
 
     def _rounded(self, point: np.ndarray) -> np.ndarray:
         return point.astype(self._dtype).astype(float)
@@ -87,7 +88,7 @@ class Checker:
     def _methods(self, point: np.ndarray) -> dict[str, tuple[np.ndarray, ...]]:
         """By method: the gradient, and the Hessian times a vector if the method gives one."""
         at, across = point.astype(self._dtype), self._across.astype(self._dtype)
-        found = {}
+        found: dict[str, tuple[np.ndarray, ...]] = {}
         with jax.enable_x64(self._dtype == "float64"), jax.default_matmul_precision("highest"):
             if self._gradient is not None:
                 found[YOUR_GRADIENT] = (self._gradient.at(at, self._rows),)
@@ -100,7 +101,11 @@ class Checker:
             if self.skips_tails and where in self.tails:
                 continue
             directions = self._directions
-            figures = self._figures(point, directions)
+            try:
+                figures = self._figures(point, directions)
+            except OverflowError:  # as from math.exp, which gives no wrong number
+                self.overflowed.append(where)
+                continue
             if len(directions) < len(point):  # the worst directions are taken apart
                 worst = [_excess(found).argmax() for found in figures.values()]
                 chosen = np.flatnonzero(directions[worst].any(axis=0))

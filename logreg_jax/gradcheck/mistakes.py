@@ -9,6 +9,7 @@ from dataclasses import replace
 from math import isclose, log
 
 import numpy as np
+from scipy.special import softmax
 
 from logreg_jax.errors import listing
 from logreg_jax.gradcheck.numerical import Sample
@@ -66,7 +67,7 @@ def by_terms(
         if abs(design @ factors - target).max() <= 2 * max(1, abs(factors[0])):
             accounts.append([*mistake, *_scales(sample, summed, *factors)])
     # The shortest, as swapped labels are also σ(−z) with the sign flipped.
-    return " ".join(min(accounts, key=len, default=[])) or None
+    return " ".join(accounts[np.argmin([len(a) for a in accounts])]) if accounts else None
 
 
 def _data_terms(sample: Sample, points: np.ndarray) -> Iterator[tuple[list[str], np.ndarray]]:
@@ -85,7 +86,7 @@ def _data_terms(sample: Sample, points: np.ndarray) -> Iterator[tuple[list[str],
         "The labels are swapped: it uses 1 − y for y.": p - (1 - y),
         "The labels are added: it uses σ(z) + y for σ(z) − y.": p + y,
         "The labels are left out.": p,
-        "The term for y = 0 is missing.": y * (p - 1),
+        "The term for y = 0 is missing, as in the formula for labels of −1 and 1.": y * (p - 1),
         "It recodes the labels to −1 and 1, but σ(z) − y needs 0 and 1.": p - (2 * y - 1),
         "The logits leave out the intercept.": sample.probabilities(sample.logits(no_intercept))
         - y,
@@ -97,6 +98,9 @@ def _data_terms(sample: Sample, points: np.ndarray) -> Iterator[tuple[list[str],
     }
     for mistake, residual in residuals.items():
         yield [mistake], sample.pulled_back(residual)
+    yield ["The softmax runs over rows, not classes."], sample.pulled_back(softmax(z, axis=2) - y)
+    last = np.roll(sample.pulled_back(p - y), -sample.outputs, axis=1)
+    yield ["It puts the intercept last, where it belongs first."], last
     yield ["It ignores the weights."], replace(sample, weights=None).pulled_back(p - y)
 
 

@@ -108,11 +108,13 @@ class Written:
         try:
             with np.errstate(all="ignore"):  # the tails overflow a plain exp, often harmlessly
                 return np.asarray(self(point, rows, self.form.xp))
-        except (OverflowError, ZeroDivisionError, ValueError) as error:
-            if isinstance(error, ValueError) and "math domain" not in str(error):
-                raise
-            # Where NumPy gives inf or NaN, Python's own arithmetic raises.
-            return np.full(point.shape if self.kind == "gradient" else (), np.nan)
+        except (ArithmeticError, ValueError) as error:
+            # Where NumPy's exp and log give inf or NaN, those of `math` raise.
+            if self.kind == "cost" and (
+                isinstance(error, ArithmeticError) or "domain" in str(error)
+            ):
+                return np.array(np.nan)
+            raise
 
     def _call(self, point: AnyArray, rows: Sample, xp: ModuleType) -> AnyArray:
         """With copies, as a function may well write `theta[0] = 0`."""
