@@ -25,7 +25,9 @@ from logreg_jax.gradcheck.result import GradientCheck as GradientCheck
 from logreg_jax.model.coefficients import Coefficients as Coefficients
 from logreg_jax.model.fitted import Interval as Interval
 from logreg_jax.model.fitted import Model as Model
-from logreg_jax.model.fitted import load as load
+from logreg_jax.model.sets import Models as Models
+from logreg_jax.model.sets import load as load
+from logreg_jax.resampling.targets import fit_many as fit_many
 from logreg_jax.report.page import write_report as write_report
 from logreg_jax.resampling.bootstrapping import Bootstrap as Bootstrap
 from logreg_jax.resampling.bootstrapping import bootstrap as bootstrap

@@ -15,13 +15,14 @@ class Outcome(IntEnum):
     INVALID_INPUT = 8
     EARLY_STOPPED = 9
     STOPPED = 10
+    ONE_CLASS = 11
 
     @property
     def label(self) -> str:
         return self.name.lower()
 
 
-ANSWERED = ("converged", "separated", "early_stopped")
+ANSWERED = ("converged", "separated", "early_stopped", "one_class")
 
 EXPLANATIONS = {
     "running": "The solver has not finished.",
@@ -49,6 +50,7 @@ EXPLANATIONS = {
     ),
     "early_stopped": "The validation loss stopped improving; this is the best epoch.",
     "stopped": "The progress callback asked to stop; this is the model of that step.",
+    "one_class": "All its labels are the same, so that class is predicted with certainty.",
     "invalid_input": (
         "The input has NaN or infinity, a negative weight or penalty, or a label outside 0 to 1."
     ),

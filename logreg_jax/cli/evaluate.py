@@ -3,6 +3,7 @@
 from typing import Any
 
 import logreg_jax as lr
+from logreg_jax.model.sets import load_one
 from logreg_jax.cli.parsing import Argument, take
 from logreg_jax.cli.shared import DATA, JSON, MODEL, OUTCOME, READING, WEIGHTS, protect, show
 from logreg_jax.data.files.cells import number_or_none
@@ -36,7 +37,7 @@ def run(model: str, data: str, out: str | None = None, json: bool = False, **giv
     costs, options = tuple(take(given, COSTS).values()), lr.ReadOptions(**take(given, READING))
     if len(costs) == 1:
         raise lr.InputError("--cost-fp and --cost-fn go together.")
-    fitted, outcome = lr.load(model), given.pop("outcome", None)
+    fitted, outcome = load_one(model), given.pop("outcome", None)
     result = lr.evaluate(fitted, data, outcome, costs=costs or None, options=options, **given)
     if out:
         (fitted if result.threshold is None else fitted.with_threshold(result.threshold)).save(out)

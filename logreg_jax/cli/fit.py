@@ -7,6 +7,7 @@ from typing import Any
 from logreg_jax.cli.parsing import Argument, on_or_off, repeatable, switch, take
 from logreg_jax.cli.shared import DATA, JSON, READING, WEIGHTS, note, protect, rereadable, show
 from logreg_jax.data.dataset import read_dataset
+from logreg_jax.data.formula.parsing import Several
 from logreg_jax.data.table import ReadOptions
 from logreg_jax.errors import InputError
 from logreg_jax.experiment.jobs import Job
@@ -37,7 +38,7 @@ FITTING = [
     DATA,
     Argument(
         "formula",
-        "Such as 'y ~ a + b'; just the outcome, for all other columns; or a .npy file of labels.",
+        "Such as 'y ~ a + b' or 'y + z ~ a'; just the outcome, for all other columns; or a .npy.",
         nargs="?",
     ),
     Argument("--out", "Save the model to this JSON file."),
@@ -132,6 +133,8 @@ def run(
     **given: Any,
 ) -> int:
     protect([data, formula, given.get("validation")], out, plot, given.get("checkpoint"))
+    if formula and Several.is_meant(formula):
+        return _fit_several(data, formula, out, json, given | ({"plot": plot} if plot else {}))
     _refuse_bad_pairings(given, out, plot)
     cluster, batched = take(given, CLUSTER), "batch_size" in given
     settings, process_id = _settings(given), cluster.get("process_id")
@@ -161,6 +164,28 @@ def run(
         return 0
     note(f"logreg: the fit ended as {model.status!r}. {EXPLANATIONS[model.status]}")
     return NOT_CONVERGED
+
+
+def _fit_several(
+    data: str, formula: str, out: str | None, json: bool, given: dict[str, Any]
+) -> int:
+    from logreg_jax.resampling.targets import ManyKeywords, fit_many
+
+    options = ReadOptions(**take(given, READING))
+    settings = given | {"options": options}
+    own = {"l2", "cv", "validation", "groups", "seed", *ManyKeywords.__annotations__}
+    for name in sorted(settings.keys() - own):
+        raise InputError(f"--{name.replace('_', '-')} is for a fit of one outcome.")
+    if (folds := settings.pop("cv", None)) is not None:
+        settings["folds"] = int(folds) if folds.isdecimal() else folds
+    if "class_weight" in settings:
+        settings["class_weight"] = _assignments("class_weight", settings["class_weight"])
+    with rereadable(data) as file:
+        models = fit_many(file, formula, **settings)
+    if out:
+        models.save(out)
+    show(models, json)
+    return 0 if set(models.status) <= set(ANSWERED) else NOT_CONVERGED
 
 
 def _refuse_bad_pairings(given: dict[str, Any], out: str | None, plot: str | None) -> None:

@@ -91,7 +91,7 @@ def entries_of(X: Any) -> AnyArray:
 class PerRow(NamedTuple):
     """All that a row has beside X."""
 
-    y: AnyArray
+    y: AnyArray  # (n,), or (n, classes), or (n, fits, 1) if each of a batch of fits has its own
     weights: AnyArray = None
     offset: AnyArray = None
     copies: AnyArray = None  # (n, fits): how often each of a batch of fits counts each row
@@ -111,7 +111,8 @@ class Block(NamedTuple):
         if copies is None:
             return cls(X, y, weights, offset)
         each = weights[:, None] * copies.astype(weights.dtype)
-        return cls(X, y[:, None], each, None if offset is None else offset[:, None])
+        labels = y[..., 0] if y.ndim == 3 else y[:, None]
+        return cls(X, labels, each, None if offset is None else offset[:, None])
 
     @classmethod
     def plain(cls, values: Any, weights: AnyArray = None) -> "Block":

@@ -134,6 +134,8 @@ def read_dataset(
         weights: np.ndarray | None = given if trials is None else given * trials
     else:
         weights, weight_type = trials, "frequency" if "weights" in inputs.given else None
+    if (labelled := inputs.given.get("labelled")) is not None:
+        weights = labelled * (1.0 if weights is None else weights)
     if offset is not None and offset.shape[1:] != ((len(classes),) if multinomial else ()):
         raise InputError("An offset has one value per row; a multinomial's, one per row and class.")
     repeats = given if weight_type == "frequency" else None

@@ -13,7 +13,7 @@ from logreg_jax.data.files.reading import parse, read
 from logreg_jax.data.files.sources import Source, is_table
 from logreg_jax.data.formula.design import Design
 from logreg_jax.data.formula.expressions import Expression, as_numbers
-from logreg_jax.data.formula.parsing import Formula, every_column, parse_formula
+from logreg_jax.data.formula.parsing import Formula, Several, every_column, parse_formula
 from logreg_jax.data.labels import tidy_outcome
 from logreg_jax.data.levels import is_code, level_counts, note_doubtful, unseen_as_missing
 from logreg_jax.data.spec import NUMERIC_ROLES, DataSpec
@@ -116,7 +116,7 @@ def gather(
     for name, vector in {"y": y, **roles}.items():
         _require_same_order(data, vector, name)
     has_design = fitted is not None and fitted.design is not None and not hasattr(data, "shape")
-    if isinstance(y, str) or is_table(data) or (has_design and y is None):
+    if isinstance(y, str | Several) or is_table(data) or (has_design and y is None):
         source = Source(data, options_for(spec.options, fitted))
         absent = [role for role in optional if role in roles and roles[role] not in source.header]
         roles = {role: value for role, value in roles.items() if role not in absent}
@@ -230,12 +230,13 @@ def _from_table(
     named = {role: name for role, name in roles.items() if isinstance(name, str)}
     design = fitted.design if fitted else None
     formula = _formula(source, y, list(named.values()), fitted)
-    table = _read_columns(source, formula, named, design)
+    outcomes = y.responses() if isinstance(y, Several) else []
+    table = _read_columns(source, formula, named, design, outcomes)
     arrays = {role: value for role, value in roles.items() if role not in named}
     if formula.response is None:
-        arrays["y"] = y
+        arrays["y"] = np.arange(table.n) if outcomes else y
     elif "trials" not in roles:
-        _tidy_response(table, formula.response, spec.multinomial, classes)
+        tidy_response(table, formula.response, spec.multinomial, classes)
     vectors = {role: _vector(value, role, table.n) for role, value in arrays.items()}
     for role, name in named.items():
         if role not in NUMERIC_ROLES:
@@ -267,7 +268,7 @@ def _from_table(
     return Inputs(X, vectors, recipe, intercept, table, complete)
 
 
-def _tidy_response(table: Table, response: Expression, multinomial: bool, classes: Labels) -> None:
+def tidy_response(table: Table, response: Expression, multinomial: bool, classes: Labels) -> None:
     if any(folded(word) in DOUBTFUL for word in response.words):
         return
     for name in response.text_columns if response.computed else response.columns:
@@ -303,14 +304,21 @@ def _formula(source: Source, y: Any, reserved: list[str], fitted: Recipe | None)
         raise InputError(
             "Name the outcome: pass a formula such as 'y ~ a + b', or a column's name."
         )
+    if isinstance(y, Several):
+        return y.parse(source.header, reserved)
     if isinstance(y, str):
         return parse_formula(y, source.header, reserved)
     return Formula(None, every_column(source.header, reserved), True)
 
 
 def _read_columns(
-    source: Source, formula: Formula, named: dict[str, str], design: Design | None
+    source: Source,
+    formula: Formula,
+    named: dict[str, str],
+    design: Design | None,
+    outcomes: list[Expression],
 ) -> Table:
+    formula = formula._replace(terms=[*formula.terms, tuple(outcomes)])
     used = formula.columns
     names = dict.fromkeys([*used, *named.values()])
     numeric = {name for role, name in named.items() if role in NUMERIC_ROLES}

@@ -69,7 +69,7 @@ def null_loss(task: Task) -> float:
     totals, none = task.dataset.class_totals, np.arange(0)
     if task.dataset.offset is None:
         shares = totals / totals.sum() if task.intercept else np.full(len(totals), 1 / len(totals))
-        return float(-totals @ np.log(shares))
+        return float(-totals @ np.log(np.where(totals > 0, shares, 1)))
     bare, start = with_columns(task.rows, none), task.null_start()[: task.family.outputs]
     return minimise(bare, task.objective().only(none), start, Settings()).value
 

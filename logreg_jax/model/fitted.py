@@ -65,7 +65,7 @@ class Model(Record):
 
     def save(self, path: PathArgument) -> None:
         """Write the model as JSON, atomically. `load` reads it."""
-        storage.save(self, path)
+        storage.write(storage.document_of(self), path)
 
     def with_threshold(self, threshold: float) -> "Model":
         """A copy whose `predict` uses this threshold."""
@@ -187,8 +187,3 @@ class Model(Record):
         batches = new_rows(self.recipe, self.names, data, **keywords)
         parts = [rows.spread(function(rows)) for rows in batches]
         return parts[0] if len(parts) == 1 else np.concatenate([np.zeros((0, *shape)), *parts])
-
-
-def load(path: PathArgument) -> Model:
-    """Read a model that `Model.save` wrote. It predicts bit for bit as the original did."""
-    return storage.read(Model, path)

@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -54,7 +54,7 @@ class Stored:
     slack: np.ndarray | None = None
 
 
-def save(model: Record, path: PathArgument) -> None:
+def document_of(model: Record) -> dict[str, Any]:
     if not np.isfinite([*model.theta, model.cost]).all():
         raise InputError("This fit diverged to values that are not finite, so it cannot be saved.")
     history = model.history
@@ -75,12 +75,16 @@ def save(model: Record, path: PathArgument) -> None:
     del document["centred_covariance"]
     if model.dependences is not None:
         document |= model.dependences._asdict()
-    lines = (f" {json.dumps(key)}: {json.dumps(strict(value))}" for key, value in document.items())
+    return strict(document)
+
+
+def write(document: dict[str, Any], path: PathArgument) -> None:
+    lines = (f" {json.dumps(key)}: {json.dumps(value)}" for key, value in document.items())
     with atomically(path) as file:
         file.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
 
 
-def read(kind: type[R], path: PathArgument) -> R:
+def parsed(path: PathArgument) -> dict[str, Any]:
     try:
         document = json.loads(Path(path).read_bytes())
     except OSError as error:
@@ -88,7 +92,11 @@ def read(kind: type[R], path: PathArgument) -> R:
     except (ValueError, RecursionError) as error:
         problem = f"it is not JSON ({error})"
         raise InputError(f"{path} is damaged or not a model file: {problem}.") from error
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
+    return document if isinstance(document, dict) else {}
+
+
+def restore(kind: type[R], document: dict[str, Any], path: PathArgument) -> R:
+    if document.get("format") != FORMAT:
         raise InputError(f"{path} is not a logreg_jax model. Write one with --out or Model.save.")
     if type(version := document.get("version")) is int and version > VERSION:
         raise InputError(

@@ -13,12 +13,13 @@ from logreg_jax.data.files.arrow import from_numpy, is_plain, text_array
 from logreg_jax.data.new_rows import NewRows
 from logreg_jax.errors import InputError
 from logreg_jax.model.fitted import Model
+from logreg_jax.model.sets import Models
 from logreg_jax.runtime.display import FORMULA, NUMBER, csv_text
 
 
 @dataclass(frozen=True)
 class PredictionWriter:
-    model: Model
+    model: Model | Models
     kept: tuple[str, ...]  # input columns to copy
     level: float | None  # of the interval, if one is wanted
     threshold: float | None
@@ -39,8 +40,11 @@ class PredictionWriter:
         return empty, blank
 
     def _header(self) -> bytes:
-        scores = [f"probability_{label}" for label in self.model.classes]
-        own = [*(scores if self.model.positive is None else ["probability"]), "class"]
+        if isinstance(self.model, Models):
+            own = [f"probability_{target}" for target in self.model.targets]
+        else:
+            scores = [f"probability_{label}" for label in self.model.classes]
+            own = [*(scores if self.model.positive is None else ["probability"]), "class"]
         if self.level is not None:
             own += ["low", "high"]
         kept = [f"input_{name}" if name in own else name for name in self.kept]
@@ -49,24 +53,30 @@ class PredictionWriter:
     def _lines(self, rows: NewRows) -> tuple[pa.Buffer | bytes, int]:
         if self.kept and rows.batch is None:
             raise InputError("An array has no named columns to keep.")
-        if self.level is None:
-            p, bounds = rows.spread(self.model.family.probabilities(self.model.logits_of(rows))), []
-        else:
-            interval = self.model.interval_of(rows, self.level)
-            p, *bounds = map(rows.spread, (interval.probability, interval.low, interval.high))
-        choices = self.model.choose(p, self.threshold)
-        labels = _quoted(text_array([*map(str, self.model.classes), ""]))
         copied = rows.batch.cells[-len(self.kept) :] if rows.batch and self.kept else []
-        columns = [
-            *map(_quoted, copied),
-            *map(_decimal, np.atleast_2d(p.T)),
-            labels.take(from_numpy(choices % len(labels))),
-            *map(_decimal, bounds),
-        ]
+        p, others = self._predicted(rows)
+        columns = [*map(_quoted, copied), *map(_decimal, p), *others]
         comma, newline, nothing = text_array([",", "\n", ""])
         lines = join(join(*columns, comma), nothing, newline)
         size = pc.sum(pc.binary_length(lines)).as_py()
-        return lines.buffers()[2].slice(0, size) if size else b"", int((choices < 0).sum())
+        return lines.buffers()[2].slice(0, size) if size else b"", int(np.isnan(p[0]).sum())
+
+    def _predicted(self, rows: NewRows) -> tuple[np.ndarray, list[pa.Array]]:
+        """The columns of probabilities, and those that follow them."""
+        model = self.model
+        if isinstance(model, Models):
+            if (self.level, self.threshold) != (None, None):
+                raise InputError("--interval and --threshold are for a file of one model.")
+            return rows.spread(model[0].family.probabilities(model.logits_of(rows))).T, []
+        if self.level is None:
+            p, bounds = rows.spread(model.family.probabilities(model.logits_of(rows))), []
+        else:
+            interval = model.interval_of(rows, self.level)
+            p, *bounds = map(rows.spread, (interval.probability, interval.low, interval.high))
+        choices = model.choose(p, self.threshold)
+        labels = _quoted(text_array([*map(str, model.classes), ""]))
+        chosen = labels.take(from_numpy(choices % len(labels)))
+        return np.atleast_2d(p.T), [chosen, *map(_decimal, bounds)]
 
 
 CONTROLS = bytes(code for code in [*range(32), 127] if code != ord("\n"))

@@ -21,7 +21,7 @@ def _positive(diagonal: AnyArray) -> AnyArray:
     return namespace(diagonal).where(diagonal > 0, diagonal, 1)
 
 
-def _inverse_root(
+def inverse_root(
     matrix: AnyArray, ridge: AnyArray, free: AnyArray, eps: AnyArray
 ) -> tuple[AnyArray, AnyArray, AnyArray]:
     """R with RᵀR ≈ (matrix + ridge)⁻¹ on the free entries; that diagonal; the damping it took."""
@@ -33,7 +33,7 @@ def _inverse_root(
     return root * scale[..., None, :], diagonal, damping
 
 
-def _about_means(
+def about_means(
     means: AnyArray, solve: Callable[[AnyArray], AnyArray], vector: AnyArray
 ) -> AnyArray:
     """Apply `solve` in coordinates where the intercepts are apart from the rest."""
@@ -55,7 +55,7 @@ class Matrix(NamedTuple):
     def build(cls, objective: Objective, theta: AnyArray, total: Any, eps: AnyArray) -> "Matrix":
         if objective.regularizer is not None:
             total = total + start_jax().hessian(objective.regularised)(theta)
-        root, diagonal, damping = _inverse_root(total, objective.penalty.ridge, objective.free, eps)
+        root, diagonal, damping = inverse_root(total, objective.penalty.ridge, objective.free, eps)
         inflation = (root**2).sum(axis=-2) * diagonal
         blind = (objective.free & (diagonal == 0)).any(axis=-1)
         resolved = (inflation.max(axis=-1) * damping < 0.1) & ~blind
@@ -104,7 +104,7 @@ class Diagonal(NamedTuple):
         return cls(table, table, table, table.ravel(), np.float32(0))
 
     def solve(self, vector: AnyArray) -> AnyArray:
-        return _about_means(self.means, lambda table: table * self.reciprocal, vector)
+        return about_means(self.means, lambda table: table * self.reciprocal, vector)
 
     def hidden(self, objective: Objective, gradient: AnyArray) -> AnyArray:
         table = gradient.reshape(self.means.shape)
@@ -136,7 +136,7 @@ class Kronecker(NamedTuple):
         floor = xp.diag(gram) * 16 * eps / k
         # Moving all classes together changes nothing: give that direction an ordinary curvature.
         shares, classes = xp.linalg.eigh(covariance + 1 / k**2)
-        root = _inverse_root(within / k, ridge + floor, free, eps)[0]
+        root = inverse_root(within / k, ridge + floor, free, eps)[0]
         # In this basis within/k + ridge is the identity, so one rotation diagonalises both.
         stiffness, rotation = xp.linalg.eigh(xp.nan_to_num(matmul(root * ridge[None], root.T)))
         stiffness = xp.clip(stiffness, 0, 1)[:, None]
@@ -157,7 +157,7 @@ class Kronecker(NamedTuple):
             rotated = matmul(matmul(self.columns.T, table), self.classes) / self.spectrum
             return matmul(self.columns, matmul(rotated, self.classes.T))
 
-        return _about_means(self.means, solve_centred, vector)
+        return about_means(self.means, solve_centred, vector)
 
     def hidden(self, objective: Objective, gradient: AnyArray) -> AnyArray:
         return 0.0

@@ -32,6 +32,32 @@ class Formula(NamedTuple):
         return [name for expression in self.expressions for name in expression.columns]
 
 
+class Several(NamedTuple):
+    """A formula with outcomes joined by +, as in `a + b ~ x`."""
+
+    text: str
+
+    @classmethod
+    def is_meant(cls, text: str) -> bool:
+        outside = re.sub(r"""`[^`]*`|"[^"]*"|'[^']*'|\([^~]*\)""", "", text)
+        return "~" in outside and "+" in outside.partition("~")[0]
+
+    def responses(self) -> list[Expression]:
+        tokens = [*_tokens(self.text, Header([])), "~"]
+        left = tokens[: tokens.index("~")]
+        found = [token for token in left[::2] if isinstance(token, Expression)]
+        if len(left) != 2 * len(found) - 1 or set(left[1::2]) - {"+"} or len({*found}) < len(found):
+            raise InputError("Name each outcome once, joined by +, as in 'a + b ~ x + z'.")
+        return found
+
+    def parse(self, header: Header, reserved: Collection[str]) -> Formula:
+        """With no response, since a row that lacks one outcome still serves the others."""
+        responses, tokens = self.responses(), _tokens(self.text, Header([]))
+        outcomes = [name for response in responses for name in response.columns]
+        rest = tokens[2 * len(responses) - 1 :]
+        return _expanded(None, responses, rest, header, [*outcomes, *reserved])
+
+
 def every_column(header: Header, excluded: Collection[str]) -> list[Term]:
     taken = {"", *header.index, *(header.names[header.position(name)] for name in excluded)}
     taken.update(header.names[at] for span in header.embeddings.values() for at in span)
@@ -42,13 +68,24 @@ def every_column(header: Header, excluded: Collection[str]) -> list[Term]:
 def parse_formula(text: str, header: Header, reserved: Collection[str] = ()) -> Formula:
     """`.`, or no right side at all, stands for all columns but the response and the `reserved`."""
     response, *rest = _tokens(text, header) or ["~"]
+    if Several.is_meant(text):
+        raise InputError("This formula has several outcomes, which fit_many takes.")
     if not isinstance(response, Expression) or rest[:1] not in ([], ["~"]):
         raise InputError(
             "A formula starts with the outcome column, as in 'y ~ a + b', but this is "
             f"{text[:80]!r}. Put unusual column names in `backticks`."
         )
-    everything = every_column(header, [*response.columns, *reserved])
-    parser = _Parser(rest[1:] if rest else [Expression(".")], everything, header)
+    return _expanded(response, [response], rest, header, [*response.columns, *reserved])
+
+
+def _expanded(
+    response: Expression | None,
+    outcomes: list[Expression],
+    right: list[Token],
+    header: Header,
+    taken: list[str],
+) -> Formula:
+    parser = _Parser(right[1:] if right else [Expression(".")], every_column(header, taken), header)
     try:
         terms = parser.sum({frozenset(): ()})
     except RecursionError:
@@ -56,10 +93,10 @@ def parse_formula(text: str, header: Header, reserved: Collection[str] = ()) -> 
     if parser.tokens:
         raise parser.unexpected()
     intercept = terms.pop(frozenset(), None) is not None
-    outcome = {header.position(name) for name in response.columns}
+    named = {frozenset(map(header.position, own.columns)): own.text for own in outcomes}
     for term in terms.values():
-        if len(term) == 1 and outcome == {header.position(name) for name in term[0].columns}:
-            raise InputError(f"The outcome {response.text!r} cannot also be a predictor.")
+        if len(term) == 1 and (text := named.get(frozenset(map(header.position, term[0].columns)))):
+            raise InputError(f"The outcome {text!r} cannot also be a predictor.")
     return Formula(response, sorted(terms.values(), key=len), intercept)
 
 
