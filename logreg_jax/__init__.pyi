@@ -27,12 +27,12 @@ from logreg_jax.model.fitted import Interval as Interval
 from logreg_jax.model.fitted import Model as Model
 from logreg_jax.model.sets import Models as Models
 from logreg_jax.model.sets import load as load
-from logreg_jax.resampling.targets import fit_many as fit_many
 from logreg_jax.report.page import write_report as write_report
 from logreg_jax.resampling.bootstrapping import Bootstrap as Bootstrap
 from logreg_jax.resampling.bootstrapping import bootstrap as bootstrap
 from logreg_jax.resampling.paths import Path as Path
 from logreg_jax.resampling.paths import path as path
+from logreg_jax.resampling.targets import fit_many as fit_many
 from logreg_jax.resampling.validation import CrossValidation as CrossValidation
 from logreg_jax.resampling.validation import cross_validate as cross_validate
 from logreg_jax.runtime.display import Results as Results

@@ -3,10 +3,10 @@
 from typing import Any
 
 import logreg_jax as lr
-from logreg_jax.model.sets import load_one
 from logreg_jax.cli.parsing import Argument, take
 from logreg_jax.cli.shared import DATA, JSON, MODEL, OUTCOME, READING, WEIGHTS, protect, show
 from logreg_jax.data.files.cells import number_or_none
+from logreg_jax.model.sets import load_one
 
 
 def _threshold(text: str) -> float | str:

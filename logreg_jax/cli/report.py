@@ -3,9 +3,9 @@
 from typing import Any
 
 import logreg_jax as lr
-from logreg_jax.model.sets import load_one
 from logreg_jax.cli.parsing import Argument
 from logreg_jax.cli.shared import DATA, MODEL, OUTCOME, READING, note, protect, rereadable
+from logreg_jax.model.sets import load_one
 
 OUT = Argument("--out", "The HTML file to write; report.html by default.")
 ARGUMENTS = {"reporting": [MODEL, DATA, OUT, OUTCOME], "reading": READING}

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logreg_jax.core import sums
 from logreg_jax.core.blocks import PerRow
 from logreg_jax.data.dataset import Dataset
 from logreg_jax.fitting.dispatch import estimate

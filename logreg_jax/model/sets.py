@@ -15,7 +15,7 @@ from logreg_jax.errors import InputError, unknown
 from logreg_jax.model import storage
 from logreg_jax.model.fitted import Model, Prediction
 from logreg_jax.model.passes import over_rows, reject_infinite
-from logreg_jax.runtime.display import Shown, Summary, number, strict
+from logreg_jax.runtime.display import Shown, Summary, strict
 from logreg_jax.runtime.output import PathArgument
 
 FORMAT, VERSION = "logreg_jax models", 1
@@ -100,8 +100,7 @@ class Models(Shown):
     def summary(self) -> Summary:
         counts = ", ".join(f"{n:,} {status}" for status, n in Counter(self.status).items())
         rows = [
-            [name, m.status, f"{m.n_used:,}", f"{m.n_events:,.6g}", f"{m.method.l2:g}"]
-            + [number(m.cost)]
+            [name, m.status, *(f"{v:,.6g}" for v in (m.n_used, m.n_events, m.method.l2, m.cost))]
             for name, m in zip(self.targets[:MOST_SHOWN], self, strict=False)
         ]
         hidden = len(self) - len(rows)
@@ -132,7 +131,7 @@ class Models(Shown):
 def load_one(path: PathArgument) -> Model:
     if isinstance(found := load(path), Models):
         raise InputError(
-            f"{path} holds {len(found)} models. Save one by itself, with lr.load(path)[name].save()."
+            f"{path} holds {len(found)} models. Save one alone, with lr.load(path)[name].save()."
         )
     return found
 
