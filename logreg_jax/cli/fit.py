@@ -172,7 +172,7 @@ def _fit_several(
     from logreg_jax.resampling.targets import ManyKeywords, fit_many
 
     options = ReadOptions(**take(given, READING))
-    settings = given | {"options": options}
+    settings: dict[str, Any] = {**given, "options": options}
     own = {"l2", "cv", "validation", "groups", "seed", *ManyKeywords.__annotations__}
     for name in sorted(settings.keys() - own):
         raise InputError(f"--{name.replace('_', '-')} is for a fit of one outcome.")

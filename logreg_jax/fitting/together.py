@@ -99,7 +99,7 @@ class Together:
         )
         roots: dict[int, np.ndarray | None] = {}
         each = MOST_HESSIAN_ENTRIES // self.task.size**2 * (not rows.is_sparse)
-        doubted = np.flatnonzero(done & bare) if each else []
+        doubted = np.flatnonzero(done & bare & (each > 0))
         for some in (doubted[at : at + each] for at in range(0, len(doubted), each or 1)):
             proved = self._roots([posed[j] for j in some], thetas[some], tol)
             roots |= dict(zip(some, proved, strict=True))
@@ -125,7 +125,7 @@ class Together:
         loss, gradient, metric = Problem(rows, objective).second_order(thetas)
         gradient = objective.complete(thetas, loss, gradient)[1]
         steps = -metric.solve(gradient)
-        sound = metric.resolved & (metric.inflation < MOST_INFLATION)  # type: ignore[operator]
+        sound = metric.resolved & (metric.inflation < MOST_INFLATION)
         sound &= -(steps * gradient).sum(axis=1) <= max(tol, 1e3 * np.finfo(rows.dtype).eps) ** 2
         sound &= rows.sum(large_moves, objective.family, steps) == 0
         roots = metric.root.astype(float)  # type: ignore[union-attr]

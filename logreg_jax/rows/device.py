@@ -117,7 +117,7 @@ class DeviceRows(Rows):
 
         if step == length:
             return parts(0, self._zeros)
-        wholes = []
+        wholes: list[jax.Array] = []
         for start in [*range(0, length - step, step), length - step]:
             new = parts(start, step)
             wholes = jax.block_until_ready(wholes) or [

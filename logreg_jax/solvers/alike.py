@@ -64,7 +64,7 @@ class Shape(NamedTuple):
             1e4 * firm + 1e-6 * spectrum
         )
         parts = means[..., None], self.basis, 1 / spectrum, cautious, mean * self.squares + ridge
-        return Scaled(*(part.astype(edge.dtype, copy=False) for part in parts), edge.shape[1])
+        return Scaled._make([*(p.astype(edge.dtype, copy=False) for p in parts), edge.shape[1]])
 
 
 class Scaled(NamedTuple):
