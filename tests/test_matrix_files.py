@@ -53,6 +53,9 @@ def test_only_a_model_of_a_libsvm_file_ignores_further_features(tmp_path):
     close(lr.fit("train", l2=1).predict_proba("new.bz2"), expected, 1e-4)
     with pytest.raises(lr.InputError, match="9 columns, but the model has 3"):
         lr.fit(X, Y).predict_proba("new.bz2")
+    (tmp_path / "unclear").write_text("+1 1:1.5 2:4\n")
+    with pytest.raises(lr.InputError, match="counts from 0 or 1"):
+        lr.fit(X, Y).predict_proba("unclear")
 
 
 @pytest.mark.parametrize("data", [["train"], ["X.npz", "y.npy"], ["e.parquet", "y"]])

@@ -84,6 +84,12 @@ def read_libsvm(
             f"Cannot read {path} as LIBSVM, whose lines are like '-1 3:0.5 7:2': {error}"
         ) from error
     first = int(X.indices.min(initial=1)) if first_index is None else first_index
+    if width is not None and first_index is None and first and X.shape[1] <= width:
+        raise InputError(
+            f"{path} uses neither index 0 nor {width}, and the model was fitted to arrays, so "
+            "nothing says whether it counts from 0 or 1. Read it with scikit-learn's "
+            "load_svmlight_file, giving zero_based and n_features, and pass the matrix."
+        )
     X = X[:, first:] if first else X
     if width is not None and (first_index is not None or X.shape[1] < width):
         X.resize(X.shape[0], width)
