@@ -288,3 +288,29 @@ def test_a_new_row_count_compiles_once_and_is_released(monkeypatch):
         gc.collect()
         counts.append(len(backend.live_executables()))
     assert counts[-1] <= counts[1]
+
+
+def test_few_rows_skip_the_matrix_only_where_that_is_proved(x64):
+    X, y = simulate_classes(6, 8, 3)[0], np.arange(6) % 3
+
+    def fitted(l2, y, solver):
+        found = lr.solve(X, y, classes=3, l2=l2, solver=solver)
+        return found.params.coef[0, 1] + found.params.intercept[2], found.status.code
+
+    def batch(solver):
+        each = jax.value_and_grad(lambda *given: fitted(*given, solver), has_aux=True)
+        return jax.vmap(each)(np.array([1, 1e-7, 0, 1, -1]), np.array([y, y, y, y % 2, y]))
+
+    ((value, code), slope), ((exact, verdict), exact_slope) = batch("auto"), batch("newton")
+    assert code.tolist() == verdict.tolist()
+    close(value[:2], exact[:2], 1e-5)
+    close(slope, exact_slope, 1e-5)
+
+
+def test_few_binary_rows_with_weights_and_offsets(x64):
+    X, y = simulate(6, 8)[0] + 5, np.arange(6) % 2
+    given = {"weights": np.arange(6.0), "offset": np.linspace(-1, 1, 6)}
+    coef, slope = jax.jvp(lambda l2: lr.solve(X, y, l2=l2, **given).params.coef, (1.0,), (1.0,))
+    low, high = (lr.fit(X, y, l2=1 + h, tol=1e-9, **given).coef for h in (-1e-4, 1e-4))
+    close(coef, (low + high) / 2, absolute=1e-5)
+    close(slope, (high - low) / 2e-4, absolute=1e-5)

@@ -112,7 +112,9 @@ def _as_rows(
     z, axes, outputs = logits(params, X, offset), jnp.shape(X)[:-1], jnp.shape(params.coef)[1:]
     # A column vector would broadcast to (n, n) and give a wrong number without an error.
     if z.shape != axes + outputs:
-        raise InputError(f"offset has shape {np.shape(offset)}; X calls for {axes + outputs}.")
+        raise InputError(
+            f"The offset gives logits of shape {z.shape}; X calls for {axes + outputs}."
+        )
     for name, values, allowed in ("y", y, (axes, z.shape)), ("weights", weights, (axes,)):
         if values is not None and jnp.shape(values) not in allowed:
             raise InputError(f"{name} has shape {jnp.shape(values)}; X calls for {axes}.")

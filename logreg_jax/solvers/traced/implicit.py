@@ -3,19 +3,48 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.tree_util import Partial
 
+from logreg_jax.core import sums
+from logreg_jax.core.blocks import Block, Whole
 from logreg_jax.runtime.engines import AnyArray, matmul
 from logreg_jax.solvers.metrics import Matrix, Metric
 from logreg_jax.solvers.objective import Objective
 from logreg_jax.solvers.problem import Problem
 
 VectorMap = Callable[[AnyArray], AnyArray]
+T = TypeVar("T")
+
+
+class Deferred(NamedTuple):
+    """A diagonal that serves as the metric if it is `enough`; or else how to measure a matrix."""
+
+    diagonal: Metric
+    enough: AnyArray
+    problem: Problem
+    theta: AnyArray
+
+
+@jax.custom_batching.custom_vmap
+def _throughout_batch(flag: AnyArray) -> AnyArray:
+    return flag
+
+
+_throughout_batch.def_vmap(lambda size, batched, flags: (_throughout_batch(flags.all()), False))
+
+
+def unless(settled: AnyArray, answer: T, otherwise: Callable[[], T]) -> T:
+    """A `cond` that stays lazy under `vmap`, for as long as the whole batch is `settled`."""
+    return jax.lax.cond(
+        _throughout_batch(settled),
+        lambda: answer,
+        lambda: jax.tree.map(partial(jnp.where, settled), answer, otherwise()),
+    )
 
 
 def gradient_at(problem: Problem, theta: AnyArray) -> AnyArray:
@@ -29,7 +58,33 @@ def movable_part(objective: Objective, vector: AnyArray) -> AnyArray:
     return jnp.where(objective.free, balanced, 0)
 
 
-def _conjugate_gradients(product: VectorMap, inverse: VectorMap, target: AnyArray) -> AnyArray:
+def as_one_block(problem: Problem) -> Problem:
+    """Its rows are few, and XLA multiplies them fastest with the classes leading."""
+    rows = problem.rows
+    A = jnp.pad(
+        rows.X.astype(rows.centre.dtype) - rows.centre[None], ((0, 0), (1, 0)), constant_values=1
+    )
+    return replace(problem, rows=Block.of(Whole(A), rows.vectors))
+
+
+def curvature_at(problem: Problem, theta: AnyArray) -> VectorMap:
+    """The product with the Hessian, for a problem with no regulariser."""
+    objective = problem.objective
+
+    def product(vector: AnyArray) -> AnyArray:
+        curved = problem.rows.sum(sums.hessian_product, objective.family, theta, vector)
+        return (curved + objective.penalty.slope(vector)) * objective.free
+
+    return product
+
+
+def rough_inverse(objective: Objective, metric: Metric, vector: AnyArray) -> AnyArray:
+    return objective.gauged(metric.solve(objective.gauged(vector, True))) * objective.free
+
+
+def conjugate_gradients(
+    product: VectorMap, inverse: VectorMap, target: AnyArray, accuracy: float = 0.0
+) -> AnyArray:
     """The residual is measured by the rough `inverse`, so that no column's units matter."""
 
     def step(carry: tuple[AnyArray, ...]) -> tuple[AnyArray, ...]:
@@ -46,29 +101,45 @@ def _conjugate_gradients(product: VectorMap, inverse: VectorMap, target: AnyArra
     residual = target / scale
     descent = inverse(residual)
     size = matmul(residual, descent)
-    goal = (100 * jnp.finfo(target.dtype).eps) ** 2 * size
+    goal = max(accuracy, 100 * float(jnp.finfo(target.dtype).eps)) ** 2 * size
     solution, _, _, reached, _ = jax.lax.while_loop(
         lambda carry: (carry[3] > goal) & (carry[4] > 0),
         step,
         (0 * target, residual, descent, size, 20 * len(target)),
     )
-    return jnp.where(reached <= 1e-6 * size, scale * solution, jnp.nan)
+    return jnp.where(reached <= jnp.maximum(goal, 1e-6 * size), scale * solution, jnp.nan)
 
 
 def _solve_hessian(
-    gradient: VectorMap, theta: AnyArray, objective: Objective, metric: Metric, target: AnyArray
+    gradient: VectorMap,
+    theta: AnyArray,
+    objective: Objective,
+    metric: Metric | Deferred,
+    target: AnyArray,
 ) -> AnyArray:
     """H⁻¹·target, differentiable in everything. `metric` only shortens the iteration, which calls
     no LAPACK routine: two batches of those at once can deadlock jaxlib's threads."""
     movable, times_hessian = partial(movable_part, objective), jax.linearize(gradient, theta)[1]
 
-    def inverse(vector: AnyArray) -> AnyArray:
-        return movable(metric.solve(movable(vector)))
+    def by(metric: Metric, product: VectorMap, target: AnyArray) -> AnyArray:
+        return conjugate_gradients(product, lambda v: movable(metric.solve(movable(v))), target)
+
+    def solve(product: VectorMap, target: AnyArray) -> AnyArray:
+        if not isinstance(metric, Deferred):
+            return by(metric, product, movable(target))
+        diagonal, enough, problem, optimum = metric
+        inverse = partial(rough_inverse, objective, diagonal)
+        quick = conjugate_gradients(
+            curvature_at(as_one_block(problem), optimum), inverse, movable(target) * enough
+        )
+        return unless(
+            enough, quick, lambda: by(problem.metric(optimum, 0), product, movable(target))
+        )
 
     return jax.lax.custom_linear_solve(
         lambda vector: movable(times_hessian(movable(vector))),
         movable(target),
-        lambda product, target: _conjugate_gradients(product, inverse, movable(target)),
+        solve,
         symmetric=True,
     )
 
@@ -98,7 +169,11 @@ def without_closure(
 
 
 def with_implicit_derivatives(
-    problem: Problem, theta: AnyArray, metric: Metric, converged: AnyArray, route: list[AnyArray]
+    problem: Problem,
+    theta: AnyArray,
+    metric: Metric | Deferred,
+    converged: AnyArray,
+    route: list[AnyArray],
 ) -> AnyArray:
     """`theta`, as a function of everything that the problem's gradient depends on.
 
@@ -119,7 +194,7 @@ def with_implicit_derivatives(
 def _optimum(
     gradient: Callable[..., AnyArray],
     theta: AnyArray,
-    fixed: tuple[Objective, Metric, AnyArray],
+    fixed: tuple[Objective, Metric | Deferred, AnyArray],
     inputs: list[AnyArray],
     route: list[AnyArray],
 ) -> AnyArray:

@@ -1,6 +1,7 @@
 """The program that `solve` compiles."""
 
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -25,10 +26,13 @@ from logreg_jax.solvers.quasi_newton import NEWTON, PLAIN_LBFGS, QuasiNewton
 from logreg_jax.solvers.state import initial_state, outcome
 from logreg_jax.solvers.traced.diagnosis import run_to_verdict
 from logreg_jax.solvers.traced.implicit import (
+    Deferred,
+    unless,
     with_implicit_derivatives,
     without_closure,
 )
 from logreg_jax.solvers.traced.loop import empty_history
+from logreg_jax.solvers.traced.shortcut import attempt
 from logreg_jax.solvers.traced.unrolled import take_steps
 from logreg_jax.status import Outcome
 
@@ -130,7 +134,9 @@ def _optimum(
     running = jnp.cumsum(jax.lax.optimization_barrier(weights))
     # The median of a few rows that count: it ignores outliers, and zeroes a constant column.
     spread = jnp.searchsorted(running, (jnp.arange(15) + 0.5) / 15 * running[-1])
-    centre = jnp.sort(X[spread], axis=0)[7].astype(weights.dtype) * plan.intercept
+    few = X[spread].astype(weights.dtype)
+    lower_half = (few[None] < few[:, None]).sum(axis=1) <= 7  # XLA's sort is far slower
+    centre = jnp.where(lower_half, few, -jnp.inf).max(axis=0) * plan.intercept
     problem = _pose(plan, arrays, centre)
     # The search is not differentiated. Closures in the loss are frozen along with the arrays.
     search, inputs = without_closure(
@@ -153,7 +159,7 @@ def _search(
     init: Params | None,
     tol: Any,
     max_steps: Any,
-) -> tuple[Array, Metric, Array, Array, History | None]:
+) -> tuple[Array, Metric | Deferred, Array, Array, History | None]:
     problem = _pose(plan, arrays, centre)
     objective, size = problem.objective, len(problem.objective.penalty.ridge)
     solver = _choose(plan, problem, solver)
@@ -161,13 +167,30 @@ def _search(
     if init is not None:
         init = init._replace(intercept=init.intercept * plan.intercept)
         theta = objective.gauged(objective.theta(init))
-    state = initial_state(solver, problem, theta, jnp.asarray(tol), jnp.asarray(max_steps))
-    valid = _is_valid(plan, arrays)
-    state = state._replace(status=outcome((~valid, Outcome.INVALID_INPUT)))
-    history = empty_history(objective, state, plan.history_length) if plan.history_length else None
-    state, history = run_to_verdict(solver, problem, state, history, plan.is_likelihood)
-    theta = jnp.where(state.status == Outcome.INVALID_INPUT, jnp.nan, state.trial)
-    return theta, state.metric, state.status, jnp.maximum(state.steps, 0), history
+    tol, max_steps, valid = jnp.asarray(tol), jnp.asarray(max_steps), _is_valid(plan, arrays)
+
+    def in_full() -> tuple[Array, Metric, Array, Array, History | None]:
+        state = initial_state(solver, problem, theta, tol, max_steps)
+        state = state._replace(status=outcome((~valid, Outcome.INVALID_INPUT)))
+        history = (
+            empty_history(objective, state, plan.history_length) if plan.history_length else None
+        )
+        state, history = run_to_verdict(solver, problem, state, history, plan.is_likelihood)
+        answer = jnp.where(state.status == Outcome.INVALID_INPUT, jnp.nan, state.trial)
+        return answer, state.metric, state.status, jnp.maximum(state.steps, 0), history
+
+    if not _has_shortcut(plan, problem):
+        return in_full()
+    last, proved = attempt(problem, theta, tol.astype(theta.dtype), max_steps, valid)
+    quick = last.theta, jnp.int32(Outcome.CONVERGED), last.steps
+    answer, code, steps = unless(proved, quick, lambda: itemgetter(0, 2, 3)(in_full()))
+    return answer, Deferred(last.metric, proved, problem, answer), code, steps, None
+
+
+def _has_shortcut(plan: Plan, problem: Problem) -> bool:
+    n, d = problem.rows.X.shape
+    plain = plan.is_likelihood and plan.regularizer is None and not plan.history_length
+    return plain and plan.solver_name == "auto" and problem.form is Matrix and n < d
 
 
 def _choose(plan: Plan, problem: Problem, given: Any) -> Any:
