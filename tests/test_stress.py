@@ -20,6 +20,7 @@ CASES = [
     Case(8, "solve", "strong signal"),
     Case(9, "class", "integer", classes=3),
     Case(10, "class-cv", "sorted rows"),
+    Case(11, "many", "huge cell with its label"),
 ]
 
 

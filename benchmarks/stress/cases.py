@@ -41,10 +41,13 @@ class Case:
     def of(cls, seed):
         rng = np.random.default_rng(seed)
         estimator = str(rng.choice(list(ESTIMATORS)))
-        sources = {"solve": ("array", "jax"), "class": MATRICES, "class-cv": MATRICES}
+        sources = {"solve": ("array", "jax")} | dict.fromkeys(
+            ["class", "class-cv", "many"], MATRICES
+        )
         source = str(rng.choice(sources.get(estimator, SOURCES)))
         n, d = int(rng.choice(list(ROWS), p=list(ROWS.values()))), int(rng.choice(WIDTHS))
-        classes = 3 if rng.random() < 0.25 and estimator != "firth" and n <= 20_000 else 2
+        binary = estimator in ("firth", "many")
+        classes = 3 if rng.random() < 0.25 and not binary and n <= 20_000 else 2
         return cls(seed, estimator, KINDS[seed % len(KINDS)], source, n, d, classes)
 
     def __str__(self):
@@ -156,6 +159,17 @@ def _bootstrap(run):
         yield Claim(_table(result.intercept[i], result.coef[i]), status, weights, **penalty)
 
 
+def _many(run):
+    """The same labels thrice, each with others missing."""
+    penalty, folds = run.penalty("none", "ridge", "ridge"), run.folds()
+    Y = np.where(folds[:, None] == np.arange(3), np.nan, run.y[:, None])
+    many = lr.fit_many(run.data, Y, l2=penalty["l2"], weights=run.given, covariance="auto")
+    for k, model in enumerate(many):
+        table, se = model.coefficients()[1:3]
+        errors = {"se": None if penalty["l2"] else se, "sandwich": bool((run.weights % 1).any())}
+        yield Claim(table, model.status, run.weights * (folds != k), **penalty, **errors)
+
+
 def _solve(run):
     l2, classes = run.penalty("none", "ridge")["l2"], 3 if run.case.classes == 3 else None
     with jax.enable_x64(True):
@@ -203,6 +217,7 @@ ESTIMATORS = {
     "path": _path,
     "folds": _folds,
     "bootstrap": _bootstrap,
+    "many": _many,
     "solve": _solve,
     "class": _class,
     "class-cv": _class_cv,
