@@ -246,6 +246,7 @@ def _from_table(
     complete = replace(table, columns={name: table.columns[name] for name in needed}).complete()
     if not processes.total(np.count_nonzero(complete)):
         raise _no_complete_rows(table)
+    whole = table
     if not complete.all():
         table = table[np.flatnonzero(complete)]
         vectors = {role: vector[complete] for role, vector in vectors.items()}
@@ -255,7 +256,7 @@ def _from_table(
     if formula.response is not None:
         vectors["y"] = formula.response.evaluate(table, [], learn=True)
     intercept = spec.intercept and formula.intercept
-    design = design or Design.learn(formula.terms, intercept, table)
+    design = design or Design.learn(formula.terms, intercept, table, whole)
     X = design.matrix(table)
     recipe = Recipe(
         design,

@@ -1,7 +1,8 @@
 """A fitted formula: plain data that turns a table into the same columns every time."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, chain, pairwise, product
 from typing import Any
@@ -13,7 +14,7 @@ from logreg_jax.data.files.cells import ALWAYS_MISSING
 from logreg_jax.data.formula.expressions import Expression, as_numbers
 from logreg_jax.data.formula.parsing import Term
 from logreg_jax.data.levels import Spelling, find_levels, learn_levels, unseen_as_missing
-from logreg_jax.data.table import Factor, Label, Table, as_factor
+from logreg_jax.data.table import Factor, Label, Table, as_factor, spaced
 from logreg_jax.errors import InputError, listing
 from logreg_jax.runtime import processes
 from logreg_jax.runtime.spool import allocate
@@ -29,17 +30,24 @@ class Part:
     """One factor of a term: numbers, or with `levels`, indicators."""
 
     expression: Expression
-    constants: tuple[float, ...] = ()  # learned by center() and scale()
+    constants: tuple[float, ...] = ()  # such as means and knots
     levels: tuple[Label, ...] | None = None
     has_reference: bool = False  # the first level gets no column
 
     @property
     def width(self) -> int:
-        return 1 if self.levels is None else len(self.levels) - self.has_reference
+        return self.filled if self.levels is None else len(self.levels) - self.has_reference
+
+    @property
+    def filled(self) -> int:
+        """How many of its columns one row can fill."""
+        return basis.width if (basis := self.expression.basis) else 1
 
     @property
     def names(self) -> list[str]:
         text, prefix = self.expression.text, "T." if self.has_reference else ""
+        if self.expression.basis:
+            return [f"{text}[{j + 1}]" for j in range(self.width)]
         if self.levels is None:
             return [text]
         return [f"{text}[{prefix}{level}]" for level in self.levels[self.has_reference :]]
@@ -53,13 +61,14 @@ class Part:
         value = self.expression.evaluate(table, list(self.constants))
         return as_numbers(value, self.expression.text) if self.levels is None else as_factor(value)
 
-    def cells(self, table: Table, unseen_as_reference: bool) -> Filled:
+    def cells(self, table: Table, unseen_as_reference: bool) -> list[Filled]:
         value, text = self.column(table), self.expression.text
         if self.levels is None:
+            value = value.reshape(table.n, self.width)
             if not np.isfinite(value).all():
-                row = int(np.argmin(np.isfinite(value)))
-                raise InputError(f"{text} is {value[row].real} in row {table.row_numbers[row]}.")
-            return 0, value
+                row, j = np.argwhere(~np.isfinite(value))[0]
+                raise InputError(f"{text} is {value[row, j].real} in row {table.row_numbers[row]}.")
+            return list(enumerate(value.T))
         codes = value.lookup(find_levels(value, self.levels, self.spelling), -1)
         if not unseen_as_reference and codes.min(initial=0) < 0:
             row = int(np.argmin(codes))
@@ -70,10 +79,10 @@ class Part:
                 "Declare it with --missing. predict also takes --unseen empty or reference."
             )
         if not self.has_reference:
-            return np.maximum(codes, 0, out=codes), True
+            return [(np.maximum(codes, 0, out=codes), True)]
         codes -= 1
         filled = codes >= 0
-        return np.maximum(codes, 0, out=codes), filled
+        return [(np.maximum(codes, 0, out=codes), filled)]
 
 
 @dataclass(frozen=True)
@@ -81,9 +90,13 @@ class Design:
     terms: tuple[tuple[Part, ...], ...]
 
     @classmethod
-    def learn(cls, terms: list[Term], intercept: bool, table: Table) -> "Design":
-        """A factor loses its first level where the term without it is already in the model."""
-        learned = {e: _learn_part(e, table) for e in dict.fromkeys(chain.from_iterable(terms))}
+    def learn(cls, terms: list[Term], intercept: bool, table: Table, whole: Table) -> "Design":
+        """A factor loses its first level where the term without it is already in the model.
+
+        `whole` also has the incomplete rows, which R counts when it places knots.
+        """
+        expressions = dict.fromkeys(chain.from_iterable(terms))
+        learned = {e: _learn_part(e, _known(e, whole) if e.basis else table) for e in expressions}
         spanned: set[frozenset[Expression]] = {frozenset()} if intercept else set()
         fitted = []
         for term in terms:
@@ -195,11 +208,11 @@ class Design:
 
     def matrix(self, table: Table, unseen_as_reference: bool = False) -> Any:
         """(n, width) for complete rows. Sparse where it is large and mostly zeros."""
-        mostly_zeros = self.width > max(32, 4 * len(self.terms))
+        n, count = table.n, sum(math.prod(part.filled for part in term) for term in self.terms)
+        mostly_zeros = self.width > max(32, 4 * count)
         sparse = mostly_zeros and processes.total(table.n) * self.width > 1 << 19
         if not sparse and (view := self._view(table)) is not None:
             return view
-        n, count = table.n, len(self.terms)
         numbers = [column for column in table.columns.values() if not isinstance(column, Factor)]
         kind = np.complex128 if any(map(np.iscomplexobj, numbers)) else np.float64
         flat = allocate((n * (count if sparse else self.width),), kind)
@@ -208,22 +221,27 @@ class Design:
         positions = allocate((n, count if sparse else 0), index_type)
         for start in range(0, n, ROWS_AT_ONCE):
             rows = slice(start, start + ROWS_AT_ONCE)
-            some, first = table[rows], 0
-            for slot, (term, width) in enumerate(zip(self.terms, self._widths, strict=True)):
-                position, value = _term_cells(term, some, unseen_as_reference)
+            some = table[rows]
+            for slot, (position, value) in enumerate(self._cells(some, unseen_as_reference)):
                 if sparse:
-                    positions[rows, slot], values[rows, slot] = first + position, value
-                elif width == 1:
-                    values[rows, first] = value
+                    positions[rows, slot], values[rows, slot] = position, value
+                elif isinstance(position, int):
+                    values[rows, position] = value
                 else:
-                    flat[first * n :][position * n + np.arange(start, start + some.n)] = value
-                first += width
+                    flat[position * n + np.arange(start, start + some.n)] = value
         if not sparse:
             return values
         from scipy.sparse import csr_array
 
         starts = np.arange(n + 1, dtype=index_type) * count
         return csr_array((values.ravel(), positions.ravel(), starts), shape=(n, self.width))
+
+    def _cells(self, table: Table, unseen_as_reference: bool) -> Iterator[Filled]:
+        first = 0
+        for term, width in zip(self.terms, self._widths, strict=True):
+            for position, value in _term_cells(term, table, unseen_as_reference):
+                yield first if width == 1 else first + position, value
+            first += width
 
     def _view(self, table: Table) -> np.ndarray | None:
         """A data frame's own block of numbers, if the design is just its columns in order."""
@@ -244,22 +262,31 @@ def _owner(array: np.ndarray) -> np.ndarray:
     return _owner(array.base) if isinstance(array.base, np.ndarray) else array
 
 
+def _known(expression: Expression, table: Table) -> Table:
+    """The rows that have all of an expression's columns."""
+    own = replace(table, columns={name: table.columns[name] for name in expression.columns})
+    return own if (complete := own.complete()).all() else own[np.flatnonzero(complete)]
+
+
 def _learn_part(expression: Expression, table: Table) -> Part:
     constants: list[float] = []
     value = expression.evaluate(table, constants, learn=True)
     if any(processes.gather(isinstance(value, Factor))):
         levels = learn_levels(as_factor(value), expression.text, expression.computed, table.notes)
+        if expression.reference:
+            levels = expression.reference.first(levels, expression.text, spaced)
         return Part(expression, tuple(constants), levels)
     return Part(expression, tuple(constants))
 
 
-def _term_cells(term: tuple[Part, ...], table: Table, unseen_as_reference: bool) -> Filled:
-    """A term fills at most one of its columns in each row."""
-    position, value = term[0].cells(table, unseen_as_reference)
-    width = term[0].width
+def _term_cells(term: tuple[Part, ...], table: Table, unseen_as_reference: bool) -> list[Filled]:
+    """A factor fills at most one of its columns in each row, and a spline all of them."""
+    cells, width = term[0].cells(table, unseen_as_reference), term[0].width
     for part in term[1:]:
-        at, factor = part.cells(table, unseen_as_reference)
-        position = position + width * at
-        value = np.asarray(value, np.result_type(value, float)) * factor
-        width = width * part.width
-    return position, value
+        cells = [
+            (position + width * at, np.asarray(value, np.result_type(value, float)) * factor)
+            for at, factor in part.cells(table, unseen_as_reference)
+            for position, value in cells
+        ]
+        width *= part.width
+    return cells

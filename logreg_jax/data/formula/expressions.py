@@ -1,10 +1,7 @@
 """The arithmetic allowed inside a formula. It is interpreted here, and never given to `eval`."""
 
 import ast
-import operator
-import re
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -12,34 +9,21 @@ from typing import Any
 import numpy as np
 
 from logreg_jax.data.files.cells import DOUBTFUL, number_or_none
+from logreg_jax.data.formula.bases import Basis
+from logreg_jax.data.formula.categories import Reference
+from logreg_jax.data.formula.syntax import (
+    COMPARISONS,
+    ELEMENTWISE,
+    LOGIC,
+    OPERATORS,
+    Node,
+    parse,
+    walk,
+)
 from logreg_jax.data.levels import Spelling, level_counts, merge_spellings, note_doubtful, spelling
 from logreg_jax.data.table import Column, Factor, Table, as_factor, folded, spaced
 from logreg_jax.errors import InputError, unknown
 from logreg_jax.runtime import processes
-
-LONGEST = 500
-# All accept complex numbers, which gives marginal effects their exact derivatives.
-ELEMENTWISE: dict[str, Callable[[Any], Any]] = {
-    "I": lambda x: x,
-    "abs": lambda x: x * np.sign(x.real),
-    **{
-        name: getattr(np, name)
-        for name in ("cos", "exp", "log", "log10", "log1p", "log2", "sin", "sqrt")
-    },
-}
-FUNCTIONS = (*ELEMENTWISE, "C", "center", "scale")
-OPERATORS: dict[type, Callable[..., Any]] = {
-    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul,
-    ast.Div: operator.truediv, ast.Pow: operator.pow,
-    ast.USub: operator.neg, ast.UAdd: operator.pos,
-}  # fmt: skip
-COMPARISONS: dict[type, Callable[..., Any]] = {
-    ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt,
-    ast.GtE: operator.ge, ast.Eq: operator.eq, ast.NotEq: operator.ne,
-}  # fmt: skip
-
-# ("column", name), ("number", value), ("text", value), or (function or operator, operands...)
-Node = tuple[Any, ...]
 
 
 @dataclass(frozen=True)
@@ -53,17 +37,17 @@ class Expression:
 
     @cached_property
     def tree(self) -> Node:
-        return _parse(self.text) if self.computed else ("column", self.text)
+        return parse(self.text) if self.computed else ("column", self.text)
 
     @cached_property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys(node[1] for node in _walk(self.tree) if node[0] == "column"))
+        return list(dict.fromkeys(node[1] for node in walk(self.tree) if node[0] == "column"))
 
     @cached_property
     def text_columns(self) -> list[str]:
         """Those to be read as they are written, even if they look like numbers."""
-        wrapped = [node[1] for node in _walk(self.tree) if node[0] == "C"]
-        for node in _walk(self.tree):
+        wrapped = [node[1] for node in walk(self.tree) if node[0] == "C"]
+        for node in walk(self.tree):
             if node[0] in COMPARISONS and any(side[0] == "text" for side in node[1:]):
                 wrapped += node[1:]
         return [node[1] for node in wrapped if node[0] == "column"]
@@ -71,17 +55,28 @@ class Expression:
     @property
     def words(self) -> list[str]:
         """The text that columns are compared with."""
-        return [node[1] for node in _walk(self.tree) if node[0] == "text"]
+        return [node[1] for node in walk(self.tree) if node[0] == "text"]
+
+    @property
+    def basis(self) -> Basis | None:
+        """The spline or polynomial that gives it several columns."""
+        return self.tree[-1] if isinstance(self.tree[-1], Basis) else None
+
+    @property
+    def reference(self) -> Reference | None:
+        return self.tree[-1] if isinstance(self.tree[-1], Reference) else None
 
     @property
     def is_curved(self) -> bool:
         """Whether it takes a power, or a function such as the logarithm."""
-        return any(node[0] in {ast.Pow, *ELEMENTWISE} - {"I"} for node in _walk(self.tree))
+        curves = {ast.Pow, *ELEMENTWISE} - {"I"}
+        return self.basis is not None or any(node[0] in curves for node in walk(self.tree))
 
     @property
     def constants(self) -> int:
-        """How many numbers `center` and `scale` learn from the training rows."""
-        return sum({"center": 1, "scale": 2}.get(node[0], 0) for node in _walk(self.tree))
+        """How many numbers it learns from the training rows, such as means and knots."""
+        knots = self.basis.constants if self.basis else 0
+        return knots + sum({"center": 1, "scale": 2}.get(node[0], 0) for node in walk(self.tree))
 
     def spelling(self, node: Node) -> Spelling:
         """How the text in `node` is matched."""
@@ -94,72 +89,8 @@ class Expression:
         if not self.computed:
             return table.columns[self.text]
         with np.errstate(all="ignore"):  # the design names the row of any result that is not finite
-            return _Evaluation(self, table, learned, learn).column(self.tree)
-
-
-def _walk(node: Node) -> list[Node]:
-    return [node, *(n for child in node[1:] if isinstance(child, tuple) for n in _walk(child))]
-
-
-def _parse(text: str) -> Node:
-    quoted: dict[str, str] = {}
-
-    def substitute(match: re.Match[str]) -> str:
-        if match[0].startswith("`"):
-            quoted[f"_quoted{len(quoted)}_"] = match[0][1:-1]
-            return f" _quoted{len(quoted) - 1}_ "
-        return "**" if match[0] == "^" else match[0]
-
-    def name_of(node: ast.AST) -> str:
-        if isinstance(node, ast.Attribute):  # R's dotted names
-            return f"{name_of(node.value)}.{node.attr}"
-        if isinstance(node, ast.Name):
-            return quoted.get(node.id, node.id)
-        raise refused(node)
-
-    def refused(node: ast.AST) -> InputError:
-        return InputError(
-            f"{ast.unparse(node)[:60]!r} is not allowed in a formula. Terms are made of columns, "
-            f"numbers, + - * / **, comparisons and the functions {', '.join(FUNCTIONS)}."
-        )
-
-    def convert(node: ast.AST, depth: int = 0, text_allowed: bool = False) -> Node:
-        if depth > 60:
-            raise InputError(f"The formula term {text[:60]!r} is nested too deeply.")
-        match node:
-            case ast.Constant(value=int() | float() as number):
-                return "number", float(number)
-            case ast.Constant(value=str() as word) if text_allowed:
-                return "text", word
-            case ast.Name() | ast.Attribute():
-                return "column", name_of(node)
-            case ast.UnaryOp(op, operand) if type(op) in OPERATORS:
-                return type(op), convert(operand, depth + 1)
-            case ast.BinOp(left, op, right) if type(op) in OPERATORS:
-                return type(op), convert(left, depth + 1), convert(right, depth + 1)
-            case ast.Compare(left, [op], [right]) if type(op) in COMPARISONS:
-                equality = isinstance(op, ast.Eq | ast.NotEq)
-                return type(op), convert(left, depth + 1), convert(right, depth + 1, equality)
-            case ast.Call(function, arguments, keywords):
-                name = name_of(function).removeprefix("np.")
-                if name not in FUNCTIONS:
-                    raise unknown("formula function", name, FUNCTIONS)
-                if len(arguments) == 1 and not keywords:
-                    return name, convert(arguments[0], depth + 1)
-                raise InputError(f"{name}() takes exactly one argument, in {text!r}.")
-        raise refused(node)
-
-    if len(text) > LONGEST:
-        raise InputError(f"A formula term may have at most {LONGEST} characters.")
-    try:
-        source = re.sub(r"""`[^`]*`|"[^"]*"|'[^']*'|\^""", substitute, text).strip()
-        return convert(ast.parse(source, mode="eval").body)
-    except InputError:
-        raise
-    except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError) as error:
-        raise InputError(
-            f"Cannot read the formula term {text!r}. Put unusual column names in `backticks`."
-        ) from error
+            evaluation = _Evaluation(self, table, learned, learn)
+            return evaluation.expanded(self.basis) if self.basis else evaluation.column(self.tree)
 
 
 @dataclass
@@ -179,29 +110,42 @@ class _Evaluation:
         if kind == "C":
             value = self.column(first)
             return as_factor(value if isinstance(value, Factor) else value.real)
+        if kind == "cut":
+            x = np.broadcast_to(self.numbers(first).real, self.table.n)
+            return node[2].factor(x.astype(self._precision(node)), self.expression.text, self.table)
         if kind in COMPARISONS and node[2][0] == "text":
             return COMPARISONS[kind](self._matches(first, node[2][1]), True) * 1.0
         operands = [self.numbers(operand) for operand in node[1:]]
         if kind in COMPARISONS:
             precision = self._precision(node)
             return COMPARISONS[kind](*(side.real.astype(precision) for side in operands)) * 1.0
+        if kind in LOGIC:
+            return LOGIC[kind](np.broadcast_arrays(*(side.real for side in operands)), axis=0) * 1.0
         if kind in ("center", "scale"):
             return self._standardised(np.broadcast_to(operands[0], self.table.n), kind == "scale")
         return (OPERATORS.get(kind) or ELEMENTWISE[kind])(*operands)
+
+    def expanded(self, basis: Basis) -> np.ndarray:
+        """(n, width), or no rows while learning, which needs none."""
+        x = np.broadcast_to(self.numbers(self.expression.tree[1]), self.table.n)
+        if self.learn:
+            self.learned += basis.learn(x, self.expression.text, self.table.notes)
+            return np.empty((0, basis.width))
+        return basis.columns(x, self.learned[self.used :])
 
     def column(self, node: Node) -> Column:
         value = self.of(node)
         return value if isinstance(value, Factor) else np.broadcast_to(value, self.table.n)
 
     def numbers(self, node: Node) -> Any:
-        value = as_numbers(self.of(node), str(_walk(node)[-1][1]))
+        value = as_numbers(self.of(node), str(walk(node)[-1][1]))
         return value.astype(np.promote_types(value.dtype, np.float64), copy=False)
 
     def _matches(self, node: Node, word: str) -> np.ndarray:
         factor, spell = self.of(("C", node)), self.expression.spelling(node)
         equal = factor.lookup([spell(level) == spell(word) for level in factor.levels], False)
         if self.learn:
-            counts, name = level_counts(factor), str(_walk(node)[-1][1])
+            counts, name = level_counts(factor), str(walk(node)[-1][1])
             matched = Counter({v: n for v, n in counts.items() if spell(v) == spell(word)})
             if not matched:
                 raise unknown("level", word, map(str, counts))
@@ -212,7 +156,7 @@ class _Evaluation:
 
     def _precision(self, node: Node) -> np.dtype:
         """That of the columns, as in NumPy: a float32's 0.1 is not above 0.1."""
-        columns = [self.table.columns[n[1]] for n in _walk(node) if n[0] == "column"]
+        columns = [self.table.columns[n[1]] for n in walk(node) if n[0] == "column"]
         kinds = [c.dtype for c in columns if not isinstance(c, Factor) and c.dtype.kind == "f"]
         return np.result_type(*kinds) if 0 < len(kinds) == len(columns) else np.dtype(float)
 
