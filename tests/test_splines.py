@@ -28,7 +28,7 @@ def test_curves_are_rs_inside_and_outside_the_data(name, tmp_path):
         close(model.deviance, case["deviance"])
         assert len(model.theta) == case["n_parameters"]
         close(logit(model.predict_proba(case["rows"])), case["log_odds"], 1e-4)
-        A = np.c_[np.ones(4), next(model.rows(case["rows"])).X - model.centre]
+        A = np.c_[np.ones(4), model.design_matrix(case["rows"]) - model.centre]
         close(np.linalg.norm(A @ model.covariance_root.T, axis=1), case["log_odds_se"], 1e-4)
 
 

@@ -85,7 +85,7 @@ def _sample(point: Point, folder: Path, process: int) -> Sample:
             data = dict(zip(source.simulation.names, data.T, strict=True))
     with processes.together():  # class weights shape a fit, but not its scores
         dataset = read_dataset(data, y, replace(point.job.spec, class_weight=None))
-    if split.validation and dataset.design and any(part.constants for part in dataset.design.parts):
+    if split.validation and dataset.design and dataset.design.standardises:
         raise InputError(
             "center() and scale() would learn from the validation rows. Use standardize instead."
         )

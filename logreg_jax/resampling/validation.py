@@ -128,7 +128,7 @@ def cross_validate(
     dataset = read_dataset(data, y, spec)
     if validation is not None:
         splits = [Split(np.ones(dataset.n, bool), np.arange(0))]
-    elif dataset.design is not None and any(part.constants for part in dataset.design.parts):
+    elif dataset.design is not None and dataset.design.standardises:
         raise InputError(
             "center() and scale() would learn from the held-out rows. Use standardize instead."
         )

@@ -165,6 +165,10 @@ class Design:
             len(t) == 1 and not t[0].levels and not t[0].expression.computed for t in self.terms
         )
 
+    @property
+    def standardises(self) -> bool:
+        return any(part.expression.standardises for part in self.parts)
+
     def roundings(self, table: Table) -> np.ndarray:
         """Each column's relative rounding, that of the narrowest floats that enter it: (width,)."""
         of_column = {

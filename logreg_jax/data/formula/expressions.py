@@ -73,6 +73,10 @@ class Expression:
         return self.basis is not None or any(node[0] in curves for node in walk(self.tree))
 
     @property
+    def standardises(self) -> bool:
+        return any(node[0] in ("center", "scale") for node in walk(self.tree))
+
+    @property
     def constants(self) -> int:
         """How many numbers it learns from the training rows, such as means and knots."""
         knots = self.basis.constants if self.basis else 0
