@@ -25,7 +25,7 @@ def run(config: str, out: str, process_id: int | None = None) -> None:
         note("Means over seeds, ± one standard deviation. results.csv has every run.")
     keys = dict.fromkeys(key for row in results for key in row if not key.startswith("coef."))
     cells = [[_cell(row.get(key)) for key in keys] for row in results]
-    print(lr.Summary([], list(keys), cells))
+    print(lr.Summary([], list(keys), cells).whole())
     note(f"Wrote {out}")
 
 

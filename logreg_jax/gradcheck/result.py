@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from logreg_jax.runtime.display import Shown, Summary, strict
+from logreg_jax.runtime.display import Shown, Summary, frame, strict
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from pandas import DataFrame
 
 YOUR_GRADIENT, YOUR_COST = "your gradient", "your cost"
 
@@ -128,3 +129,9 @@ class GradientCheck(Shown):
             "worst": self.worst.to_dict(),
             "comparisons": [comparison.to_dict() for comparison in self.comparisons],
         }
+
+    def to_frame(self) -> "DataFrame":
+        """A row for each comparison."""
+        keys = (*Comparison._fields, "error")
+        columns = {key: [getattr(c, key) for c in self.comparisons] for key in keys}
+        return frame(columns, [c.label for c in self.comparisons])

@@ -7,17 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from logreg_jax.errors import InputError
+from logreg_jax.runtime.display import Fields
 
 INTERCEPT = "Intercept"
 
 
-class Coefficients(NamedTuple):
-    """One entry per coefficient, the intercept first: (p,), or (p, k) for a multinomial.
-
-    An aliased or undetermined coefficient is NaN, an infinite one ±inf, and whatever cannot be
-    estimated for it is NaN.
-    """
-
+class _Coefficients(NamedTuple):
     names: tuple[str, ...]
     estimate: np.ndarray
     se: np.ndarray
@@ -28,6 +23,21 @@ class Coefficients(NamedTuple):
     odds_ratio: np.ndarray
     odds_ratio_low: np.ndarray
     odds_ratio_high: np.ndarray
+
+
+class Coefficients(Fields, _Coefficients):
+    """One entry per coefficient, the intercept first: (p,), or (p, k) for a multinomial.
+
+    An aliased or undetermined coefficient is NaN, an infinite one ±inf, and whatever cannot be
+    estimated for it is NaN.
+    """
+
+    places: dict[str, int] | None = None  # a multinomial's "class: name", and its flat position
+
+    def _table(self) -> tuple[list[str], dict[str, np.ndarray]]:
+        at = list(self.places.values()) if self.places else slice(None)
+        columns = {name: getattr(self, name).ravel()[at] for name in self._fields[1:]}
+        return list(self.places or self.names), columns
 
 
 def wald(

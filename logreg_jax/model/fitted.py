@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,9 +17,12 @@ from logreg_jax.model.coefficients import quantile
 from logreg_jax.model.passes import over_rows, reject_infinite
 from logreg_jax.model.records import Record
 from logreg_jax.model.summary import as_dict, summarise
-from logreg_jax.runtime.display import Summary
+from logreg_jax.runtime.display import Fields, Shown, Summary
 from logreg_jax.runtime.matrices import dense_rows
 from logreg_jax.runtime.output import PathArgument
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 Unseen = Literal["error", "empty", "reference"]
 
@@ -33,9 +36,7 @@ class Prediction(TypedDict, total=False):
     options: ReadOptions | None
 
 
-class Interval(NamedTuple):
-    """Per row: the probability and the log-odds, each with a standard error and interval."""
-
+class _Interval(NamedTuple):
     probability: np.ndarray
     se: np.ndarray
     low: np.ndarray
@@ -44,16 +45,17 @@ class Interval(NamedTuple):
     log_odds_se: np.ndarray
 
 
+class Interval(Fields, _Interval):
+    """Per row: the probability and the log-odds, each with a standard error and interval."""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Model(Record):
+class Model(Shown, Record):
     """The result of `fit`. Shapes use d columns, k classes and P = d + 1, or (d + 1)·k, parameters.
 
     The prediction methods take an array (n, d) or a table with the fitted columns, and the
     keywords of `Prediction`. An incomplete row gives NaN, or None from `predict`.
     """
-
-    def __repr__(self) -> str:
-        return f"<Model of {len(self.names)} columns, classes {self.classes}: {self.status}>"
 
     def summary(self, level: float = 0.95) -> Summary:
         """The coefficient table and the facts of the fit, for a terminal or a notebook."""
@@ -62,6 +64,10 @@ class Model(Record):
     def to_dict(self, level: float = 0.95) -> dict[str, Any]:
         """The results by name, ready for strict JSON."""
         return as_dict(self, level)
+
+    def to_frame(self, level: float = 0.95) -> "DataFrame":
+        """The coefficients, with their errors, tests, intervals and odds ratios."""
+        return self.coefficients(level).to_frame()
 
     def save(self, path: PathArgument) -> None:
         """Write the model as JSON, atomically. `load` reads it."""

@@ -197,7 +197,10 @@ class Record(Measures):
         """Estimates, standard errors, z, p, Wald intervals and odds ratios, as arrays."""
         kept = slice(not self.method.intercept, None)
         estimate, se = self._estimates[kept].copy(), self._errors[kept].copy()
-        return self.inferred((INTERCEPT, *self.names)[kept], estimate, se, level)
+        table = self.inferred((INTERCEPT, *self.names)[kept], estimate, se, level)
+        if self.family.layout.shape:
+            table.places = {label: at for label, _, at in self.listed()}
+        return table
 
     def inferred(
         self, names: tuple[str, ...], estimate: np.ndarray, se: np.ndarray, level: float

@@ -1,9 +1,9 @@
 """The models of many targets on one X."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
@@ -15,11 +15,13 @@ from logreg_jax.errors import InputError, unknown
 from logreg_jax.model import storage
 from logreg_jax.model.fitted import Model, Prediction
 from logreg_jax.model.passes import over_rows, reject_infinite
-from logreg_jax.runtime.display import Shown, Summary, strict
+from logreg_jax.runtime.display import Shown, Summary, frame, strict
 from logreg_jax.runtime.output import PathArgument
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
 FORMAT, VERSION = "logreg_jax models", 1
-MOST_SHOWN = 40
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -101,19 +103,23 @@ class Models(Shown):
         counts = ", ".join(f"{n:,} {status}" for status, n in Counter(self.status).items())
         rows = [
             [name, m.status, *(f"{v:,.6g}" for v in (m.n_used, m.n_events, m.method.l2, m.cost))]
-            for name, m in zip(self.targets[:MOST_SHOWN], self, strict=False)
+            for name, m in zip(self.targets, self, strict=True)
         ]
-        hidden = len(self) - len(rows)
         return Summary(
             [f"{len(self):,} targets on {len(self.names):,} columns: {counts}"],
             ["", "status", "rows", "events", "l2", "cost"],
             rows,
-            [f"And {hidden:,} more, which to_dict() and --json show."] if hidden else [],
         )
 
     def to_dict(self) -> dict[str, Any]:
         """Each model's results, by its target's name."""
         return {name: model.to_dict() for name, model in zip(self.targets, self, strict=True)}
+
+    def to_frame(self) -> "DataFrame":
+        """A row for each target: its status, size and penalty, and then its coefficients."""
+        facts = {key: [getattr(m, key) for m in self] for key in ("n_used", "n_events", "cost")}
+        table = frame({"status": self.status, "l2": self.l2, **facts}, self.targets)
+        return with_estimates(table, self.models)
 
     def save(self, path: PathArgument) -> None:
         """Write all the models to one JSON file, atomically. `load` reads it."""
@@ -126,6 +132,15 @@ class Models(Shown):
             "models": [first, *changes],
         }
         storage.write({"format": FORMAT, "version": VERSION} | stored, path)
+
+
+def with_estimates(table: "DataFrame", models: Sequence[Model]) -> "DataFrame":
+    """`table`, which has a row for each model, with a column for each coefficient."""
+    estimates = np.array([model.coefficients().estimate.ravel() for model in models])
+    listed = max(models, key=lambda model: len(model.equations)).listed()
+    columns = {label: estimates[:, at] for label, _, at in listed}
+    apart = {name: f"{name} (coefficient)" for name in table}
+    return table.join(frame(columns, table.index).rename(columns=apart))
 
 
 def load_one(path: PathArgument) -> Model:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
@@ -20,9 +20,12 @@ from logreg_jax.model.coefficients import quantile
 from logreg_jax.model.fitted import Model
 from logreg_jax.resampling import many
 from logreg_jax.resampling.many import Fit, Group
-from logreg_jax.runtime.display import Shown, Summary, number, strict
+from logreg_jax.runtime.display import Shown, Summary, frame, number, strict
 from logreg_jax.solvers.objective import Objective
 from logreg_jax.status import ANSWERED
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 # A direction that rests on s units is lost from a replicate with chance e⁻ˢ, and one of those units
 # then has leverage 1/s or more. Below this leverage, that is too rare to check each replicate for.
@@ -80,6 +83,11 @@ class Bootstrap(Shown):
         se = {name: values[1] for name, values in rows}
         intervals = {name: values[2:] for name, values in rows}
         return strict({"status": Counter(self.status), "se": se, "intervals": intervals})
+
+    def to_frame(self, level: float = 0.95) -> "DataFrame":
+        rows = self._rows(level)
+        columns = zip(("estimate", "se", "low", "high"), np.array([*rows.values()]).T, strict=True)
+        return frame(dict(columns), list(rows))
 
 
 def draw_counts(

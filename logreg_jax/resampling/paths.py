@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,12 +18,16 @@ from logreg_jax.fitting.spec import Keywords, non_negative, whole_number
 from logreg_jax.fitting.task import Task
 from logreg_jax.model.fitted import Model, Prediction
 from logreg_jax.model.passes import over_rows
+from logreg_jax.model.sets import with_estimates
 from logreg_jax.resampling.many import Fit, fit_alone, is_regular, resampling_spec
-from logreg_jax.runtime.display import Shown, Summary, strict
+from logreg_jax.runtime.display import Shown, Summary, frame, strict
 from logreg_jax.solvers.lasso.paths import Stage, lasso_path
 from logreg_jax.solvers.minimise import Minimum, Settings, minimise
 from logreg_jax.solvers.objective import Objective
 from logreg_jax.solvers.proof import minimise_ridge
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
 class Grid(NamedTuple):
@@ -95,6 +99,11 @@ class Path(Shown):
 
     def to_dict(self) -> dict[str, Any]:
         return strict({name: value for name, value in vars(self).items() if name != "models"})
+
+    def to_frame(self) -> "DataFrame":
+        """A row for each fit: its penalties and status, and then its coefficients."""
+        table = frame({key: getattr(self, key) for key in ("l1", "l2", "nonzero", "status")})
+        return with_estimates(table, self.models)
 
 
 def path(

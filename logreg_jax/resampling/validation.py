@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,9 +24,12 @@ from logreg_jax.resampling.many import Fit, resampling_spec, stacked
 from logreg_jax.resampling.paths import Grid, automatic_grid, given_grid, standardised
 from logreg_jax.resampling.splits import Folds, Split, fold_vector, splits_of
 from logreg_jax.rows.groups import sums_by_group
-from logreg_jax.runtime.display import Shown, Summary, number, strict
+from logreg_jax.runtime.display import Shown, Summary, frame, number, strict
 from logreg_jax.runtime.matrices import centred
 from logreg_jax.stats.metrics import Curve, Outcomes, brier_score, error_rate, log_loss
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 # Lower is better for all.
 SCORINGS = {
@@ -81,6 +84,11 @@ class CrossValidation(Shown):
     def to_dict(self) -> dict[str, Any]:
         shown = ("scoring", "l1", "l2", "mean", "se", "best", "one_se", "scores", "status")
         return strict({name: getattr(self, name) for name in shown})
+
+    def to_frame(self) -> "DataFrame":
+        """A row for each penalty, with `best` and `one_se` marking the two choices."""
+        table = frame({key: getattr(self, key) for key in ("l1", "l2", "mean", "se")})
+        return table.assign(best=table.index == self.best, one_se=table.index == self.one_se)
 
 
 def cross_validate(

@@ -6,15 +6,20 @@ import io
 import math
 import re
 import textwrap
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from logreg_jax.errors import printable
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
 Row = TypeVar("Row")
+
+MOST_ROWS, ROWS_WHEN_CUT = 200, 40
 
 FORMULA = re.compile(r"[\t\r]|\s*[-=+@]")
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
@@ -28,9 +33,21 @@ class Summary:
     columns: list[str]
     rows: list[list[str]]
     footing: list[str] = field(default_factory=list)
+    most_rows: int | None = MOST_ROWS  # a longer table is cut short
+
+    def whole(self) -> "Summary":
+        """The same, never cut short."""
+        return replace(self, most_rows=None)
+
+    def _shown(self) -> "Summary":
+        if self.most_rows is None or len(self.rows) <= self.most_rows:
+            return self
+        footing = [_cut_short(len(self.rows)), *self.footing]
+        return replace(self, rows=self.rows[:ROWS_WHEN_CUT], footing=footing)
 
     def __repr__(self) -> str:
-        cells = [[printable(cell) for cell in row] for row in [self.columns, *self.rows]]
+        shown = self._shown()
+        cells = [[printable(cell) for cell in row] for row in [self.columns, *shown.rows]]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         table = [
             "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
@@ -38,13 +55,13 @@ class Summary:
         ]
         above, below = (
             [textwrap.fill(printable(line), 96, break_on_hyphens=False) for line in lines]
-            for lines in (self.heading, self.footing)
+            for lines in (self.heading, shown.footing)
         )
         parts = above, table if self.rows else [], below
         return "\n\n".join("\n".join(part) for part in parts if part)
 
     def __contains__(self, text: str) -> bool:
-        return text in repr(self)
+        return text in repr(self.whole())
 
     def html_table(self) -> str:
         head = f"<thead><tr>{_tagged('th', self.columns)}</tr></thead>"
@@ -52,11 +69,28 @@ class Summary:
         return f"<table>{head}<tbody>{''.join(rows)}</tbody></table>" if self.rows else ""
 
     def _repr_html_(self) -> str:
-        return _tagged("p", self.heading) + self.html_table() + _tagged("p", self.footing)
+        shown = self._shown()
+        return _tagged("p", shown.heading) + shown.html_table() + _tagged("p", shown.footing)
+
+
+def _cut_short(rows: int) -> str:
+    return f"And {rows - ROWS_WHEN_CUT:,} more rows. to_frame(), to_dict() and --json give all."
 
 
 def _tagged(tag: str, texts: list[str]) -> str:
     return "".join(f"<{tag}>{html.escape(printable(text))}</{tag}>" for text in texts)
+
+
+def frame(columns: Mapping[str, Any], index: Iterable[object] | None = None) -> "DataFrame":
+    import pandas
+
+    return pandas.DataFrame(columns, index=index)
+
+
+def frame_of_rows(rows: Mapping[str, Any]) -> "DataFrame":
+    """From named tuples, each under its name."""
+    fields = next((row._fields for row in rows.values()), ())
+    return frame({key: [getattr(row, key) for row in rows.values()] for key in fields}, list(rows))
 
 
 class Shown:
@@ -68,11 +102,62 @@ class Shown:
     def to_dict(self) -> dict[str, Any]:
         raise NotImplementedError
 
+    def to_frame(self) -> "DataFrame":
+        """The result's numbers as a pandas frame, indexed by name."""
+        values = {}
+        for name, value in self.to_dict().items():
+            if name.endswith("_interval"):
+                values[f"{name}_low"], values[f"{name}_high"] = value or (None, None)
+            elif value is None or type(value) in (int, float):
+                values[name] = value
+        return frame({"value": np.array([*values.values()], float)}, list(values))
+
     def __repr__(self) -> str:
         return repr(self.summary())
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
+
+
+class Fields(Shown):
+    """For a named tuple of numbers, or of arrays with an entry for each row of a table."""
+
+    def _table(self) -> tuple[Any, dict[str, np.ndarray]]:
+        """The rows' names, and the columns. An array (n, k) makes k columns."""
+        columns = {}
+        for name, values in self._arrays().items():
+            if values.ndim == 1:
+                columns[name] = values
+            else:
+                columns |= {f"{name}[{c}]": column for c, column in enumerate(values.T)}
+        return columns.pop("row", range(len(values))), columns
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        fields: Any = self
+        return {name: np.atleast_1d(values) for name, values in fields._asdict().items()}
+
+    def summary(self) -> Summary:
+        names, columns = self._table()
+        cut = len(names) > MOST_ROWS  # here, so that a million rows are never spelled out
+        rows = [
+            [str(name), *(_cell(title, values[i]) for title, values in columns.items())]
+            for i, name in enumerate(names[:ROWS_WHEN_CUT] if cut else names)
+        ]
+        return Summary([], ["", *columns], rows, [_cut_short(len(names))] if cut else [])
+
+    def to_dict(self) -> dict[str, Any]:
+        fields: Any = self
+        return strict(fields._asdict())
+
+    def to_frame(self) -> "DataFrame":
+        names, columns = self._table()
+        return frame(columns, names)
+
+
+def _cell(title: str, value: object) -> str:
+    if isinstance(value, float | np.floating):
+        return p_value(float(value)) if title == "p" else significant(float(value))
+    return "" if value is None else str(value)
 
 
 def number(value: float | None, decimals: int = 4) -> str:
@@ -112,6 +197,9 @@ class Results(Shown, dict[str, Row]):
     def to_dict(self) -> dict[str, Any]:
         rows: dict[str, Any] = self
         return strict({name: row._asdict() for name, row in rows.items()})
+
+    def to_frame(self) -> "DataFrame":
+        return frame_of_rows(self)
 
 
 def strict(value: object) -> Any:

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 import numpy as np
 from scipy.special import chdtrc
@@ -14,10 +14,13 @@ from logreg_jax.data.table import ReadOptions
 from logreg_jax.errors import listing
 from logreg_jax.model.fitted import Model
 from logreg_jax.runtime import processes
-from logreg_jax.runtime.display import Results, Shown, Summary, strict
+from logreg_jax.runtime.display import Results, Shown, Summary, frame_of_rows, strict
 from logreg_jax.stats import predictors
 from logreg_jax.stats.predictors import Bend, Confounding, Inflation
 from logreg_jax.stats.revisiting import Revisit, Revisiting, revisit
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 HIGH_VIF = 5.0
 FEW_EVENTS_PER_PARAMETER = 10.0
@@ -68,6 +71,9 @@ class Assumptions(Shown):
         checks = {name: check._asdict() for name, check in self.checks.items()}
         tables = {name: vars(self)[name].to_dict() for name in ("vif", "linearity", "confounding")}
         return strict({"checks": checks, **tables})
+
+    def to_frame(self) -> "DataFrame":
+        return frame_of_rows(self.checks)
 
 
 def check_assumptions(

@@ -8,18 +8,21 @@ from logreg_jax.core import sums
 from logreg_jax.errors import InputError
 from logreg_jax.fitting.covariance import leverage
 from logreg_jax.model.fitted import Model
+from logreg_jax.runtime.display import Fields
 from logreg_jax.stats.revisiting import Revisiting, require_binary, revisit
 
 
-class Influence(NamedTuple):
-    """Each is (n,), for the rows used. With frequency weights it describes one copy of the row."""
-
+class _Influence(NamedTuple):
     row: np.ndarray  # the row's position in the data
     leverage: np.ndarray
     response_residual: np.ndarray
     pearson_residual: np.ndarray
     deviance_residual: np.ndarray
     cooks_distance: np.ndarray
+
+
+class Influence(Fields, _Influence):
+    """Each is (n,), for the rows used. With frequency weights it describes one copy of the row."""
 
 
 def influence(model: Model, data: Any, y: Any = None, **keywords: Unpack[Revisiting]) -> Influence:

@@ -15,7 +15,7 @@ from logreg_jax.fitting.unpenalised import maximum_likelihood
 from logreg_jax.model.coefficients import INTERCEPT, quantile, uncentre
 from logreg_jax.model.fitted import Model
 from logreg_jax.rows import Rows, uncentred
-from logreg_jax.runtime.display import Results, number, p_value
+from logreg_jax.runtime.display import Fields, Results, number, p_value
 from logreg_jax.solvers.minimise import Settings, minimise
 from logreg_jax.solvers.objective import Objective
 from logreg_jax.solvers.problem import Problem
@@ -29,9 +29,7 @@ from logreg_jax.stats.revisiting import (
 from logreg_jax.status import Outcome
 
 
-class RatioTest(NamedTuple):
-    """A likelihood-ratio test: `lr` is twice the gain in log-likelihood."""
-
+class _RatioTest(NamedTuple):
     df: int
     deviance: float  # of the smaller model
     lr: float
@@ -39,6 +37,10 @@ class RatioTest(NamedTuple):
 
     def cells(self) -> list[str]:
         return [str(self.df), number(self.deviance, 2), number(self.lr), p_value(self.p)]
+
+
+class RatioTest(Fields, _RatioTest):
+    """A likelihood-ratio test: `lr` is twice the gain in log-likelihood."""
 
 
 class Bounds(NamedTuple):
