@@ -30,6 +30,7 @@ from logreg_jax.model.sets import load as load
 from logreg_jax.report.page import write_report as write_report
 from logreg_jax.resampling.bootstrapping import Bootstrap as Bootstrap
 from logreg_jax.resampling.bootstrapping import bootstrap as bootstrap
+from logreg_jax.resampling.optimism import optimism as optimism
 from logreg_jax.resampling.paths import Path as Path
 from logreg_jax.resampling.paths import path as path
 from logreg_jax.resampling.targets import fit_many as fit_many
@@ -43,6 +44,7 @@ from logreg_jax.solvers.first_order import GradientDescent as GradientDescent
 from logreg_jax.solvers.minibatch.description import MiniBatch as MiniBatch
 from logreg_jax.stats.assumptions import Assumptions as Assumptions
 from logreg_jax.stats.assumptions import check_assumptions as check_assumptions
+from logreg_jax.stats.discrimination import compare_auc as compare_auc
 from logreg_jax.stats.effects import Effect as Effect
 from logreg_jax.stats.effects import marginal_effects as marginal_effects
 from logreg_jax.stats.evaluation import Evaluation as Evaluation

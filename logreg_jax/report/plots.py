@@ -10,7 +10,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from logreg_jax.core.layout import History
 from logreg_jax.errors import InputError
 from logreg_jax.model.fitted import Model
-from logreg_jax.report.canvas import GREY, label, legend, prepared
+from logreg_jax.report.canvas import GREY, MOST_IN_LEGEND, label, legend, prepared
 from logreg_jax.report.effect_curves import effect_curve
 from logreg_jax.stats.evaluation import Evaluation
 
@@ -87,7 +87,13 @@ def precision_recall(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
 def calibration(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
     ax = prepared(ax, "Calibration", "mean predicted probability", "observed rate")
     for name, bins in evaluation.calibration.items():
-        ax.plot(bins.predicted, bins.observed, "o-", markersize=4, label=label(name))
+        (points,) = ax.plot(bins.predicted, bins.observed, "o", markersize=4, label=label(name))
+        if len(evaluation.curves) > MOST_IN_LEGEND:
+            points.set_linestyle("-")
+        elif (band := evaluation.calibration_bands.get(name)) is not None:
+            color = points.get_color()
+            ax.plot(band.predicted, band.observed, color=color, linewidth=1)
+            ax.fill_between(band.predicted, band.low, band.high, color=color, alpha=0.2, lw=0)
     ax.axline((0, 0), slope=1, linestyle=":", color=GREY)
     return legend(ax)
 

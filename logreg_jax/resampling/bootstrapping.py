@@ -122,10 +122,10 @@ def bootstrap(
             )
         full = optimum(task)
         model = model_of(task, *full)
-        return Bootstrap(model, *many.stacked(task, _Replicates(task, *full, seed).fit(replicates)))
+        return Bootstrap(model, *many.stacked(task, Replicates(task, *full, seed).fit(replicates)))
 
 
-class _Replicates:
+class Replicates:
     def __init__(self, task: Task, objective: Objective, full: Estimate, seed: int) -> None:
         self._task, self._objective, self._full, self._seed = task, objective, full, seed
         dataset, cluster = task.dataset, task.dataset.groups("cluster")
@@ -133,12 +133,12 @@ class _Replicates:
         self._units = slice(None) if cluster is None else cluster
         self._count = dataset.n if cluster is None else int(cluster.max()) + 1
         self._repeats = dataset.repeats if cluster is None else None
-        self._weights = dataset.weights  # of one copy of each row
-        if self._repeats is not None and dataset.weights is not None:
-            self._weights = dataset.weights / np.maximum(self._repeats, 1)
+        self.originals = 1.0 if self._repeats is None else np.maximum(self._repeats, 1)
+        # Of one copy of each row.
+        self._weights = None if dataset.weights is None else dataset.weights / self.originals
         self._regular = many.is_regular(full)
 
-    def _copies(self, replicate: int) -> np.ndarray:
+    def copies(self, replicate: int) -> np.ndarray:
         return draw_counts(self._seed, replicate, self._count, self._repeats)[self._units]
 
     def _weighted(self, values: np.ndarray) -> np.ndarray:
@@ -152,7 +152,7 @@ class _Replicates:
         counter = np.min_scalar_type(255 if self._repeats is None else int(self._repeats.sum()))
 
         def together(replicates: np.ndarray) -> Group:
-            copies = np.array([self._copies(r).astype(counter) for r in replicates])
+            copies = np.array([self.copies(r).astype(counter) for r in replicates])
             rows = task.rows.replace(weights=self._weights, copies=copies.T)
             starts = np.tile(theta.astype(rows.dtype), (len(replicates), 1))
             return Group(rows, objective, starts, hessian)
@@ -179,7 +179,7 @@ class _Replicates:
         return bool(np.bincount(units, np.maximum(hat, plain)).max() > SAFE_LEVERAGE)
 
     def _alone(self, replicate: int) -> Fit:
-        task, weights = self._task, self._weighted(self._copies(replicate))
+        task, weights = self._task, self._weighted(self.copies(replicate))
         if not class_totals(task.dataset.y, weights, len(task.dataset.classes)).all():
             return Fit(np.full(task.size, np.nan), np.full(task.size, np.nan), "invalid_input")
         start = self._full.theta if self._regular else None

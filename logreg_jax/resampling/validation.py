@@ -210,7 +210,7 @@ class _Search:
         task, times = self._tested, self._times_tested
         total = np.zeros((len(times), *task.family.layout.shape))
         for split, fits in zip(self._splits, self.fits, strict=True):
-            z = _predicted(task, split.test, [fits[position]])[0]
+            z = predicted_logits(task, split.test, [fits[position]])[0]
             np.add.at(total, split.test, task.family.probabilities(z))
         mean = (total.T / np.where(times > 0, times, np.nan)).T
         return spread_over(task.dataset.complete, mean)
@@ -253,11 +253,11 @@ def _score(
     dataset = task.dataset
     y, weights = dataset.y[index], None if dataset.weights is None else dataset.weights[index]
     size = float(len(index) if weights is None else weights.sum())
-    scored = (Outcomes.of(task.family, z, y, weights) for z in _predicted(task, index, fits))
+    scored = (Outcomes.of(task.family, z, y, weights) for z in predicted_logits(task, index, fits))
     return [SCORINGS[scoring](rows) if size else np.nan for rows in scored], size
 
 
-def _predicted(task: Task, index: np.ndarray, fits: list[Fit]) -> np.ndarray:
+def predicted_logits(task: Task, index: np.ndarray, fits: list[Fit]) -> np.ndarray:
     """The logits that each fit's model gives some rows: (fits, rows[, k])."""
     z, offset = _logits(task, index, [fit.theta for fit in fits]), task.dataset.offset
     for own, fit in zip(z, fits, strict=True):

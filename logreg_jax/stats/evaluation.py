@@ -1,19 +1,28 @@
 """How well a model predicts labelled rows, and where to put its threshold."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any, Unpack
 
 import numpy as np
 
-from logreg_jax.data.dataset import Dataset
-from logreg_jax.data.new_rows import NewRows
 from logreg_jax.data.table import Label
 from logreg_jax.errors import InputError, unknown
 from logreg_jax.model.fitted import Model
-from logreg_jax.runtime.display import Shown, Summary, number, strict
-from logreg_jax.runtime.matrices import reject_non_finite
-from logreg_jax.stats.metrics import Calibration, Curve, Outcomes, brier_score, log_loss, ratio
+from logreg_jax.runtime.display import Shown, Summary, number, p_value, strict
+from logreg_jax.stats import metrics
+from logreg_jax.stats.calibration import (
+    Band,
+    FitTest,
+    Recalibration,
+    bands,
+    hosmer_lemeshow,
+    recalibration,
+)
+from logreg_jax.stats.discrimination import auc_interval
+from logreg_jax.stats.metrics import Calibration, Curve, defined_mean, ratio
 from logreg_jax.stats.revisiting import Revisiting, dataset_for
+from logreg_jax.stats.scored import Scored
 
 TUNINGS = ("f1", "youden")
 SCORES = {
@@ -21,18 +30,26 @@ SCORES = {
     "brier": "Brier score",
     "roc_auc": "ROC AUC",
     "average_precision": "Average precision",
+    "nagelkerke_r2": "Nagelkerke's R2",
+    "tjur_r2": "Tjur's R2",
     "calibration_error": "Calibration error",
+    "calibration_slope": "Calibration slope",
+    "calibration_intercept": "Calibration intercept",
     "accuracy": "Accuracy",
     "precision": "Precision",
     "recall": "Recall",
     "specificity": "Specificity",
     "f1": "F1",
 }
+WITH_INTERVALS = ("roc_auc", "calibration_slope", "calibration_intercept")
 
 
 @dataclass(frozen=True, repr=False)
 class Evaluation(Shown):
-    """For a multinomial, per-class scores are of each class against the rest, averaged equally."""
+    """For a multinomial, per-class scores are of each class against the rest, averaged equally.
+
+    Intervals are of 95%. Whatever needs another sort or a fit is computed when it is first read.
+    """
 
     classes: tuple[Label, ...]
     n_used: int
@@ -52,10 +69,57 @@ class Evaluation(Shown):
     confusion: np.ndarray  # (k, k) weights: actual class by predicted class
     curves: dict[Label, Curve]  # for the event, or for every class
     calibration: dict[Label, Calibration]
+    nagelkerke_r2: float
+    tjur_r2: float
+    on_training_rows: bool
+    _sample: Scored
     cost: float | None = None  # of all the errors, if their costs were given
 
+    @cached_property
+    def roc_auc_interval(self) -> tuple[float, float]:
+        """DeLong's."""
+        return auc_interval(self._sample)
+
+    @cached_property
+    def _slope(self) -> Recalibration:
+        return recalibration(self._sample, 1)
+
+    @cached_property
+    def _intercept(self) -> Recalibration:
+        return recalibration(self._sample, 0)
+
+    @property
+    def calibration_slope(self) -> float:
+        """Of the outcome on the predicted log-odds. Under 1, the predictions are too extreme."""
+        return self._slope.estimate
+
+    @property
+    def calibration_slope_interval(self) -> tuple[float, float]:
+        return self._slope[1:]
+
+    @property
+    def calibration_intercept(self) -> float:
+        """With the slope held at 1. Under 0, the predictions are too high."""
+        return self._intercept.estimate
+
+    @property
+    def calibration_intercept_interval(self) -> tuple[float, float]:
+        return self._intercept[1:]
+
+    @cached_property
+    def calibration_bands(self) -> dict[Label, Band]:
+        found = zip(self.curves, bands(self._sample), strict=True)
+        return {label: band for label, band in found if band is not None}
+
+    @cached_property
+    def hosmer_lemeshow(self) -> FitTest | None:
+        return hosmer_lemeshow(self._sample)
+
     def to_dict(self) -> dict[str, Any]:
-        values = {name: value for name, value in vars(self).items() if name != "curves"}
+        names = [field.name for field in fields(self) if field.name not in ("curves", "_sample")]
+        names += [*SCORES, *(f"{name}_interval" for name in WITH_INTERVALS)]
+        values = {name: getattr(self, name) for name in names}
+        values["hosmer_lemeshow"] = self.hosmer_lemeshow and self.hosmer_lemeshow._asdict()
         values["calibration"] = {label: bins._asdict() for label, bins in self.calibration.items()}
         return strict(values)
 
@@ -70,14 +134,23 @@ class Evaluation(Shown):
             [f"actual {label}", *(f"{weight:,.10g}" for weight in row)]
             for label, row in zip(self.classes, self.confusion, strict=True)
         ]
-        scores = [
-            f"{title:<18}{number(getattr(self, name)) or 'undefined'}"
-            for name, title in SCORES.items()
-        ]
+        scores = [f"{title:<23}{self._shown(name)}" for name, title in SCORES.items()]
+        if (test := self.hosmer_lemeshow) is not None:
+            verdict = f"{number(test.statistic, 2)} on {test.df} df, p {p_value(test.p)}"
+            scores.append(f"{'Hosmer-Lemeshow':<23}{verdict}")
         if self.cost is not None:
-            scores.append(f"{'Cost':<18}{self.cost:,.10g}")
+            scores.append(f"{'Cost':<23}{self.cost:,.10g}")
         columns = [f"predicted {label}" for label in self.classes]
-        return Summary([heading], ["", *columns], rows, scores)
+        headings = [heading]
+        if self.on_training_rows:
+            headings.append("These are the training rows, so expect worse scores on new ones.")
+        return Summary(headings, ["", *columns], rows, scores)
+
+    def _shown(self, name: str) -> str:
+        value = getattr(self, name)
+        low, high = getattr(self, f"{name}_interval") if name in WITH_INTERVALS else (np.nan,) * 2
+        text = number(round(value, 6) + 0.0) or "undefined"  # a zero is not shown as -1e-17
+        return text if np.isnan(low) else f"{text}  (95%: {number(low)} to {number(high)})"
 
 
 def evaluate(
@@ -98,14 +171,10 @@ def evaluate(
     if threshold is not None or costs is not None:
         model.require_threshold()
     dataset = dataset_for(model, data, y, keywords)
-    rows = Outcomes.of(model.family, _logits(model, dataset), dataset.y, dataset.weights)
-    if len(rows.y) == 0:
-        raise InputError("No rows have a positive weight.")
-    p, scored, k = rows.probabilities, list(model.family.scored), len(model.classes)
-    curves = {
-        model.classes[c]: Curve.of(own, rows.y == c, rows.weights)
-        for c, own in zip(scored, np.atleast_2d(p.T), strict=True)
-    }
+    sample = Scored.of(model, dataset)
+    rows, scored, k = sample.rows, list(model.family.scored), len(model.classes)
+    p, loss = rows.probabilities, metrics.log_loss(rows)
+    curves = {model.classes[c]: curve for c, curve in metrics.curves_of(rows).items()}
     event = model.positive
     cut = None if event is None else _threshold(model, curves[event], threshold, costs)
     cell = rows.y.astype(int) * k + model.choose(p, cut)
@@ -119,40 +188,25 @@ def evaluate(
         n_dropped=dataset.n_dropped,
         weighted=dataset.weights is not None,
         threshold=cut,
-        log_loss=log_loss(rows),
-        brier=brier_score(rows),
-        roc_auc=_mean([curve.roc_auc for curve in curves.values()]),
-        average_precision=_mean([curve.average_precision for curve in curves.values()]),
-        calibration_error=_mean([bins.error for bins in calibration.values()]),
+        log_loss=loss,
+        brier=metrics.brier_score(rows),
+        nagelkerke_r2=metrics.nagelkerke_r2(rows, loss),
+        tjur_r2=defined_mean([curve.tjur_r2 for curve in curves.values()]),
+        on_training_rows=sample.training,
+        _sample=sample,
+        roc_auc=defined_mean([curve.roc_auc for curve in curves.values()]),
+        average_precision=defined_mean([curve.average_precision for curve in curves.values()]),
+        calibration_error=defined_mean([bins.error for bins in calibration.values()]),
         accuracy=float(hits.sum() / confusion.sum()),
-        precision=_mean(ratio(hits, predicted)[scored]),
-        recall=_mean(ratio(hits, actual)[scored]),
-        specificity=_mean(ratio(others - predicted + hits, others)[scored]),
-        f1=_mean(ratio(2 * hits, actual + predicted)[scored]),
+        precision=defined_mean(ratio(hits, predicted)[scored]),
+        recall=defined_mean(ratio(hits, actual)[scored]),
+        specificity=defined_mean(ratio(others - predicted + hits, others)[scored]),
+        f1=defined_mean(ratio(2 * hits, actual + predicted)[scored]),
         confusion=confusion,
         curves=curves,
         calibration=calibration,
         cost=None if costs is None else float(confusion[[0, 1], [1, 0]] @ costs),
     )
-
-
-def _logits(model: Model, dataset: Dataset) -> np.ndarray:
-    z = model.logits_of(NewRows(dataset.X, dataset.offset))
-    if np.isnan(z).any():
-        reject_non_finite(dataset.X, model.names)
-    if model.dependences is not None:
-        undetermined = model.dependences.broken_by(dataset.X, model.centre)
-        if dataset.weights is not None:
-            undetermined &= dataset.weights > 0
-        if undetermined.any():
-            raise model.undetermined(dataset.row_number(undetermined.argmax()))
-    return z
-
-
-def _mean(values: list[float] | np.ndarray) -> float:
-    """Of the classes for which a score is defined."""
-    defined = np.asarray(values)[~np.isnan(values)]
-    return float(defined.mean()) if len(defined) else np.nan
 
 
 def _threshold(

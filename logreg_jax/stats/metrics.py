@@ -48,6 +48,17 @@ def brier_score(rows: Outcomes) -> float:
     return rows.mean((errors**2).sum(axis=1)) / (2 if errors.shape[1] == 2 else 1)
 
 
+def nagelkerke_r2(rows: Outcomes, loss: float) -> float:
+    """From the log `loss`, against predicting these rows' own shares of the classes."""
+    shares = np.bincount(rows.y, rows.weights) / rows.weights.sum()
+    shares = shares[shares > 0]
+    null = -shares @ np.log(shares)
+    with np.errstate(over="ignore"):
+        return (
+            float(np.expm1(2 * (loss - null)) / np.expm1(-2 * null)) if shares[1:].size else np.nan
+        )
+
+
 def error_rate(rows: Outcomes) -> float:
     return rows.mean(rows.family.choose(rows.probabilities, 0.5) != rows.y)
 
@@ -91,6 +102,17 @@ class Curve(NamedTuple):
     def average_precision(self) -> float:
         return float(np.diff(self.recall, prepend=0) @ self.precision)
 
+    @property
+    def tjur_r2(self) -> float:
+        """The events' mean probability less the non-events'."""
+        return float(np.diff(self.recall - self.false_positive_rate, prepend=0) @ self.thresholds)
+
+
+def curves_of(rows: Outcomes) -> dict[int, Curve]:
+    """Each scored class against the rest."""
+    scores = zip(rows.family.scored, np.atleast_2d(rows.probabilities.T), strict=True)
+    return {c: Curve.of(score, rows.y == c, rows.weights) for c, score in scores}
+
 
 class Calibration(NamedTuple):
     """For each bin of about equal weight: the mean prediction, the observed rate and the weight."""
@@ -113,6 +135,12 @@ class Calibration(NamedTuple):
     @property
     def error(self) -> float:
         return float(self.weight @ abs(self.predicted - self.observed) / self.weight.sum())
+
+
+def defined_mean(values: list[float] | np.ndarray) -> float:
+    """Of the classes for which a score is defined."""
+    defined = np.asarray(values)[~np.isnan(values)]
+    return float(defined.mean()) if len(defined) else np.nan
 
 
 def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:

@@ -101,26 +101,27 @@ def dataset_for(
     model: Model, data: Any, y: Any, keywords: Revisiting, training: bool = False
 ) -> Dataset:
     """Labelled rows, read as the model read its own. Unless they are the `training` rows, class
-    weights and clusters do not apply, and weights are optional."""
+    weights do not apply, and weights and clusters are optional."""
     for name in keywords.keys() - Revisiting.__annotations__.keys():
         raise unknown("keyword", name, Revisiting.__annotations__)
     given: dict[str, Any] = {name: value for name, value in keywords.items() if value is not None}
     if (engine := given.pop("engine", "auto")) not in get_args(Engine):
         raise unknown("engine", engine, get_args(Engine))
-    optional = () if training or "weights" in given else ("weights",)
+    optional = () if training else tuple({"weights", "cluster"} - given.keys())
     for role, column in model.recipe.roles.items():
-        if role in ("weights", "offset", "trials") or (role == "cluster" and training):
+        if role in ("weights", "offset", "trials", "cluster"):
             given.setdefault(role, column)
             if given[role] is None and role not in ("cluster", *optional):
                 raise InputError(
                     f"The model was fitted with an array of {role}, so pass {role} again."
                 )
     factors = model.method.class_weight if training else None
+    kind = model.method.weight_type
     spec = DataSpec(
         **given,
         multinomial=model.family.name == "multinomial",
         class_weight=dict(zip(model.classes, factors, strict=True)) if factors else None,
-        weight_type=model.method.weight_type if training else "sampling",
+        weight_type=kind if training or kind == "sampling" else None,
     )
     recipe, classes, d = model.recipe, model.classes, len(model.names)
     dataset = read_dataset(
