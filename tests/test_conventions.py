@@ -213,7 +213,7 @@ def test_costs_allow_for_class_weights():
     for class_weight in (None, "balanced"):
         result = lr.evaluate(lr.fit(x, y, class_weight=class_weight), x, y, costs=(1, 5))
         assert result.cost == 70 + 5 * 10  # of the rates 0.1 and 0.3, only one is above 1/6
-        assert "Cost              120" in result.summary()
+        assert "Cost                   120" in result.summary()
 
 
 def test_steps_and_indicators_get_contrasts():

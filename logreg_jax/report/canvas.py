@@ -1,6 +1,7 @@
 """What all plots share: axes, safe labels and saving."""
 
 import io
+import warnings
 from pathlib import Path
 
 import matplotlib
@@ -48,7 +49,10 @@ def rendered(ax: Axes, kind: str) -> bytes:
     if kind not in ("png", "svg", "pdf"):
         raise InputError(f"A plot's file must end in .png, .svg or .pdf, not {kind!r}.")
     buffer, metadata = io.BytesIO(), {"Date": None} if kind == "svg" else None
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "logreg"}):
+    settings = matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "logreg"})
+    with settings, warnings.catch_warnings():
+        if kind == "svg":  # its text is drawn by the viewer, from fonts of any script
+            warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
         ax.figure.savefig(buffer, format=kind, dpi=130, metadata=metadata)  # type: ignore[union-attr]
     return buffer.getvalue()
 

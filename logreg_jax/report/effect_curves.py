@@ -44,6 +44,17 @@ class EffectCurves:
             self.columns = {name: table.columns[name][some] for name in self._design.variables}
         self._typical = {name: _typical(column) for name, column in self.columns.items()}
 
+    @property
+    def held(self) -> dict[str, str]:
+        """The value at which each variable stays in the curves of the others."""
+        held = {
+            name: str(one.levels[one.codes[0]]) if isinstance(one, Factor) else f"{one[0]:,.6g}"
+            for name, one in self._typical.items()
+        }
+        if self._offset is not None:
+            held["the offset"] = ", ".join(f"{value:,.6g}" for value in np.ravel(self._offset))
+        return held
+
     def _rows(self, variable: str, values: Column) -> NewRows:
         same = np.zeros(len(values), int)
         columns = {name: column[same] for name, column in self._typical.items()}

@@ -12,6 +12,7 @@ from logreg_jax.errors import InputError
 from logreg_jax.model.fitted import Model
 from logreg_jax.report.canvas import GREY, MOST_IN_LEGEND, label, legend, prepared
 from logreg_jax.report.effect_curves import effect_curve
+from logreg_jax.report.steps import MOST_ODDS_RATIOS
 from logreg_jax.stats.evaluation import Evaluation
 
 if TYPE_CHECKING:
@@ -23,11 +24,10 @@ __all__ = [
     "precision_recall", "roc", "taylor", "threshold_trade_off",
 ]  # fmt: skip
 
-MOST_ODDS_RATIOS = 80
 MOST_POINTS = 1000
 
 
-def odds_ratio_rows(model: Model) -> list[tuple[str, float, float, float]]:
+def _odds_ratio_rows(model: Model) -> list[tuple[str, float, float, float]]:
     """Name, estimate and interval of each coefficient; of very many, the clearest."""
     table = model.coefficients()
     intercepts = model.family.outputs if model.method.intercept else 0
@@ -40,8 +40,12 @@ def odds_ratio_rows(model: Model) -> list[tuple[str, float, float, float]]:
 
 def odds_ratios(model: Model, ax: Axes | None = None) -> Axes:
     """Odds ratios with their 95% intervals. An arrow at the edge marks an infinite one."""
-    rows = odds_ratio_rows(model)
-    ax = prepared(ax, "Odds ratios", "odds ratio per unit", "", 1.2 + 0.22 * len(rows))
+    return forest(_odds_ratio_rows(model), "odds ratio per unit", ax)
+
+
+def forest(rows: list[tuple[str, float, float, float]], unit: str, ax: Axes | None) -> Axes:
+    """Each row is a name, and the logarithms of a ratio and of its limits."""
+    ax = prepared(ax, "Odds ratios", unit, "", 1.2 + 0.22 * len(rows))
     ax.axvline(1, color=GREY, linewidth=0.8)
     for position, (_, *logs) in enumerate(rows):
         if np.isfinite(logs[0]):
