@@ -46,9 +46,15 @@ from logreg_jax.stats.assumptions import Assumptions as Assumptions
 from logreg_jax.stats.assumptions import check_assumptions as check_assumptions
 from logreg_jax.stats.discrimination import compare_auc as compare_auc
 from logreg_jax.stats.effects import Effect as Effect
+from logreg_jax.stats.effects import Margins as Margins
 from logreg_jax.stats.effects import marginal_effects as marginal_effects
+from logreg_jax.stats.effects import margins as margins
 from logreg_jax.stats.evaluation import Evaluation as Evaluation
 from logreg_jax.stats.evaluation import evaluate as evaluate
+from logreg_jax.stats.hypotheses import Contrast as Contrast
+from logreg_jax.stats.hypotheses import WaldTest as WaldTest
+from logreg_jax.stats.hypotheses import contrast as contrast
+from logreg_jax.stats.hypotheses import wald_test as wald_test
 from logreg_jax.stats.influence import Influence as Influence
 from logreg_jax.stats.influence import influence as influence
 from logreg_jax.stats.likelihood import Bounds as Bounds

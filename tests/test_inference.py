@@ -220,7 +220,7 @@ def test_likelihood_inference_refuses_other_rows_clusters_and_unnested_models():
         lr.profile_intervals(lr.fit(X, y), 2 * X, y)
     ids = np.arange(300) // 3
     with pytest.raises(lr.InputError, match="independent"):
-        lr.term_tests(lr.fit(X, y, cluster=ids), X, y, cluster=ids)
+        lr.profile_intervals(lr.fit(X, y, cluster=ids), X, y, cluster=ids)
     table = dict(zip("abcy", [*X.T, y], strict=True))
     larger = lr.fit(table, "y ~ a + b")
     for smaller in (lr.fit(table, "y ~ a", offset="c"), lr.fit(table, "y ~ I(a**3)")):

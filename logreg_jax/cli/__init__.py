@@ -14,6 +14,7 @@ COMMANDS = {
     "fit": "Fit a model to a table, and print its summary.",
     "predict": "Predict each row's probability and class, as CSV.",
     "evaluate": "Score a model on labelled rows, and choose its threshold.",
+    "ask": "Put a question to a model: a test, a contrast, margins or effects.",
     "report": "Write one self-contained HTML page about a model.",
     "gradcheck": "Verify gradients and Hessians against finite differences.",
     "run": "Run an experiment from a config.",

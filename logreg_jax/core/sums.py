@@ -158,6 +158,13 @@ def squared_norms(block: Block, matrix: AnyArray) -> AnyArray:
     return (block.X.dot(matrix) ** 2).sum(axis=1)
 
 
+@compute_bound
+def logit_covariances(block: Block, root: AnyArray) -> AnyArray:
+    """Per row: (k·k,), from a multinomial's covariance root laid out as (p, k, P)."""
+    spread = block.X.dot(root.reshape(len(root), -1)).reshape(-1, *root.shape[1:])
+    return matmul(spread, spread.mT).reshape(len(spread), root.shape[1] ** 2)
+
+
 def margins(block: Block, family: Family, direction: AnyArray) -> AnyArray:
     """Per row: how much a move along `direction` favours its own label."""
     return family.margins(push(block.X, family, direction), block.y)

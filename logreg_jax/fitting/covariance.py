@@ -53,8 +53,7 @@ def sandwich(
     if cluster is not None:
         scores = rows.map(sums.slopes, family, theta).astype(np.float64)
         count = max(processes.gather(int(cluster.max(initial=0)))) + 1
-        summed = _scores_on_device if rows.on_device else _scores_on_host
-        parts = summed(rows, scores.reshape(rows.n, -1), cluster, count)
+        parts = scores_by_group(rows, scores.reshape(rows.n, -1), cluster, count)
         counted = np.bincount(cluster, rows.vectors.weights, count)
         groups = np.count_nonzero(processes.total(counted))
         factor = 1 if kind == "CR0" else groups / (groups - 1)
@@ -73,10 +72,16 @@ def sandwich(
     return bread @ meat @ bread
 
 
-def _scores_on_device(
+def scores_by_group(
     rows: Rows, scores: np.ndarray, cluster: np.ndarray, count: int
 ) -> Iterator[np.ndarray]:
     """Each cluster's summed score, for some clusters at a time: (clusters, P)."""
+    return (_scores_on_device if rows.on_device else _scores_on_host)(rows, scores, cluster, count)
+
+
+def _scores_on_device(
+    rows: Rows, scores: np.ndarray, cluster: np.ndarray, count: int
+) -> Iterator[np.ndarray]:
     each = (rows.replace(weights=score, offset=None) for score in scores.T)
     by_output = (sums_by_group(own, cluster, count, rows.d + 1, sums.whole_rows) for own in each)
     for totals in zip(*by_output, strict=True):

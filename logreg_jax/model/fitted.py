@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from logreg_jax.core import sums
+from logreg_jax.core.families import Binary
 from logreg_jax.data.labels import class_index
 from logreg_jax.data.new_rows import NewRows, new_rows
 from logreg_jax.data.table import Label, ReadOptions
@@ -46,7 +47,10 @@ class _Interval(NamedTuple):
 
 
 class Interval(Fields, _Interval):
-    """Per row: the probability and the log-odds, each with a standard error and interval."""
+    """Per row: the probability and the log-odds, each with a standard error and interval.
+
+    A multinomial's are (n, k), and its log-odds are those of each class against all the others.
+    """
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -120,15 +124,16 @@ class Model(Shown, Record):
     def predict_interval(
         self, data: Any, level: float = 0.95, **keywords: Unpack[Prediction]
     ) -> Interval:
-        """Probabilities (n,) with delta-method errors, and Wald intervals on the log-odds scale.
+        """Probabilities with delta-method errors, and Wald intervals on the log-odds scale.
 
         With `covariance="laplace"` they are the Laplace approximation's credible intervals.
         """
 
         def columns(rows: NewRows) -> np.ndarray:
-            return np.column_stack(self.interval_of(rows, level))
+            return np.stack(self.interval_of(rows, level), axis=1)
 
-        return Interval(*self._each_batch(columns, data, keywords, (len(Interval._fields),)).T)
+        shape = (len(Interval._fields), *self.family.layout.shape)
+        return Interval(*self._each_batch(columns, data, keywords, shape).swapaxes(0, 1))
 
     def choose(self, probability: np.ndarray, threshold: float | None = None) -> np.ndarray:
         """Positions in `classes` for some probabilities; −1 for NaN."""
@@ -162,14 +167,18 @@ class Model(Shown, Record):
 
     def interval_of(self, rows: NewRows, level: float) -> Interval:
         root = self.covariance_root
-        if root is None or self.family.event is None:
-            reason = self.method.no_errors_because or f"It is {self.family.name}."
-            raise InputError(f"This model gives no intervals. {reason}")
+        if root is None:
+            raise InputError(f"This model gives no intervals. {self.method.no_errors_because}")
         z = self.logits_of(rows)
-        se = np.sqrt(over_rows(rows.X, self.centre, sums.squared_norms, root.T))
+        if self.family.layout.shape:
+            by_class = root.T.reshape(-1, self.family.outputs, len(root))
+            covariances = over_rows(rows.X, self.centre, sums.logit_covariances, by_class)
+            z, se = _against_the_rest(z, covariances.reshape(*z.shape, z.shape[1]))
+        else:
+            se = np.sqrt(over_rows(rows.X, self.centre, sums.squared_norms, root.T))
         se[~np.isfinite(z)] = np.nan
         margin = quantile(level, self.df_tests) * se
-        p, q, low, high = map(self.family.probabilities, (z, -z, z - margin, z + margin))
+        p, q, low, high = map(Binary().probabilities, (z, -z, z - margin, z + margin))
         return Interval(p, p * q * se, low, high, z, se)
 
     def undetermined(self, row: int) -> InputError:
@@ -193,3 +202,16 @@ class Model(Shown, Record):
         batches = new_rows(self.recipe, self.names, data, **keywords)
         parts = [rows.spread(function(rows)) for rows in batches]
         return parts[0] if len(parts) == 1 else np.concatenate([np.zeros((0, *shape)), *parts])
+
+
+def _against_the_rest(z: np.ndarray, covariances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each class's log-odds and their errors (n, k), from logits with covariances (n, k, k)."""
+    log_odds, variances = np.empty_like(z), np.empty_like(z)
+    with np.errstate(invalid="ignore"):  # incomplete and separated rows
+        for c, own in enumerate(np.eye(z.shape[1], dtype=bool)):
+            rivals = np.where(own, -np.inf, z)
+            rest = np.logaddexp.reduce(rivals, axis=1, keepdims=True)
+            gradient = own - np.exp(rivals - rest)
+            log_odds[:, c] = z[:, c] - rest[:, 0]
+            variances[:, c] = np.einsum("ni,nij,nj->n", gradient, covariances, gradient)
+        return log_odds, np.sqrt(np.maximum(variances, 0))

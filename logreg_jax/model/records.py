@@ -113,6 +113,13 @@ class Record(Measures):
         return f"{'y' if response is None else response.text} ~ {' + '.join(terms) or 1}"
 
     @property
+    def terms(self) -> dict[str, range]:
+        """Each term's name and its columns."""
+        if self.recipe.design is not None:
+            return self.recipe.design.spans
+        return {name: range(j, j + 1) for j, name in enumerate(self.names)}
+
+    @property
     def positive(self) -> Label | None:
         """The event whose probability is modelled; None for a multinomial."""
         return None if self.family.event is None else self.classes[self.family.event]

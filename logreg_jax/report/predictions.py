@@ -45,8 +45,11 @@ class PredictionWriter:
         else:
             scores = [f"probability_{label}" for label in self.model.classes]
             own = [*(scores if self.model.positive is None else ["probability"]), "class"]
-        if self.level is not None:
-            own += ["low", "high"]
+            if self.level is not None:
+                ends = (
+                    [f"_{c}" for c in self.model.classes] if self.model.positive is None else [""]
+                )
+                own += [bound + end for bound in ("low", "high") for end in ends]
         kept = [f"input_{name}" if name in own else name for name in self.kept]
         return csv_text([kept + own]).encode()
 
@@ -76,7 +79,8 @@ class PredictionWriter:
         choices = model.choose(p, self.threshold)
         labels = _quoted(text_array([*map(str, model.classes), ""]))
         chosen = labels.take(from_numpy(choices % len(labels)))
-        return np.atleast_2d(p.T), [chosen, *map(_decimal, bounds)]
+        ends = [_decimal(end) for bound in bounds for end in np.atleast_2d(bound.T).copy()]
+        return np.atleast_2d(p.T), [chosen, *ends]
 
 
 CONTROLS = bytes(code for code in [*range(32), 127] if code != ord("\n"))

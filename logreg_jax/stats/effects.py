@@ -1,34 +1,47 @@
-"""Average marginal effects on the probability, with delta-method standard errors."""
+"""Average predictions and marginal effects, with delta-method standard errors."""
 
+from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
-from logreg_jax.core import sums
 from logreg_jax.core.families import Binary
-from logreg_jax.core.terms import Logistic
 from logreg_jax.data.formula.design import Design, Part
 from logreg_jax.data.formula.expressions import Expression, as_numbers
-from logreg_jax.data.table import Column, Factor, Label, Table
+from logreg_jax.data.spec import Vector
+from logreg_jax.data.table import Factor, Label, Table
 from logreg_jax.errors import unknown
+from logreg_jax.model.coefficients import quantile
 from logreg_jax.model.fitted import Model
-from logreg_jax.runtime import processes
 from logreg_jax.runtime.display import Results, number, p_value
-from logreg_jax.runtime.engines import AnyArray
-from logreg_jax.stats.revisiting import Revisit, Revisiting, require_binary, revisit
+from logreg_jax.stats.answers import INFINITE, UNDETERMINED, Answers, four_digits
+from logreg_jax.stats.averages import (
+    At,
+    Average,
+    Change,
+    Mean,
+    averages,
+    typical_step,
+    with_column,
+)
+from logreg_jax.stats.revisiting import Revisiting, is_indicator
 
 COMPLEX_STEP = 1e-30
-UNDETERMINED = "the data cannot determine it"
-INFINITE = "its coefficient is not finite"
+SCALES = {
+    "difference": "Average marginal effects",
+    "ratio": "Ratios of average probabilities (se is that of the logarithm)",
+}
+
+Found = Iterator[tuple[str, Mean, str]]  # each effect's name, size and kind
 
 
 class Effect(NamedTuple):
-    """A mean change in probability, with its Wald test and interval."""
+    """A difference or ratio of mean probabilities, with its Wald test and interval."""
 
     effect: float
-    se: float
+    se: float  # for a ratio, of its logarithm
     z: float
     p: float
     low: float
@@ -37,22 +50,58 @@ class Effect(NamedTuple):
     reason: str | None  # why there is no number
 
     def cells(self) -> list[str]:
-        effect, se, _, _, low, high = (f"{value:#.4g}".replace("nan", "") for value in self[:6])
+        effect, se, _, _, low, high = four_digits(*self[:6])
         z, p = number(self.z, 2), p_value(self.p)
         return [effect, se, z, p, low, high, self.kind, self.reason or ""]
 
 
-class _Mean(NamedTuple):
-    """An average over the rows, with its gradient with respect to θ."""
-
-    value: float
-    gradient: np.ndarray
-    kind: str
+class Margin(NamedTuple):
+    probability: float
+    se: float
+    low: float
+    high: float
     reason: str | None
 
-    def less(self, other: "_Mean") -> "_Mean":
-        reason = self.reason or other.reason
-        return _Mean(self.value - other.value, self.gradient - other.gradient, self.kind, reason)
+    def cells(self) -> list[str]:
+        return [*four_digits(*self[:4]), self.reason or ""]
+
+
+class Margins(Answers[Margin]):
+    """Mean probabilities by name, and as arrays: (settings,), or (settings, classes)."""
+
+    probability: np.ndarray
+    se: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    reason: np.ndarray
+
+
+def margins(
+    model: Model,
+    data: Any,
+    y: Any = None,
+    *,
+    at: At | None = None,
+    over: Vector | None = None,
+    level: float = 0.95,
+    **keywords: Unpack[Revisiting],
+) -> Margins:
+    """The mean predicted probability of the rows, with an interval made on the log-odds scale.
+
+    `at` sets variables in every row, to each combination of the values given. `over`, a column or
+    a vector, averages within each of its groups.
+    """
+    reach, rows = quantile(level, model.df_tests), {}
+    with closing(averages(model, data, y, at, over, keywords)) as each:
+        for average in each:
+            p, se = (mean := average.probability()).with_errors(model)
+            with np.errstate(all="ignore"):  # a separated fit's zeros and ones
+                z, margin = np.log(p) - np.log1p(-p), reach * se / (p * (1 - p))
+            table = [p, se, *map(Binary().probabilities, (z - margin, z + margin))]
+            for name, numbers, reason in _listed(model, average.names, table, mean):
+                rows[name] = Margin._make([*numbers, reason])
+    shape = (-1, *model.family.layout.shape)
+    return Margins(_titled("Average predicted probabilities", model), rows, shape)
 
 
 def marginal_effects(
@@ -60,6 +109,9 @@ def marginal_effects(
     data: Any,
     y: Any = None,
     *,
+    at: At | None = None,
+    over: Vector | None = None,
+    scale: str = "difference",
     by: str = "variable",
     discrete: bool | None = None,
     level: float = 0.95,
@@ -71,117 +123,97 @@ def marginal_effects(
     against its first. A step such as I(x > 3) gives its own contrast. `by="column"` treats each
     column of the design as a variable of its own. `discrete` takes a variable of zeros and ones
     from 0 to 1, in place of its derivative; by default it does unless `by="column"`.
+    `scale="ratio"` gives risk ratios. `at` and `over` are those of `margins`.
     """
-    family = require_binary(model, "Marginal effects")
     if by not in ("variable", "column"):
         raise unknown("value of by", by, ("variable", "column"))
-    discrete = by == "variable" if discrete is None else discrete
-    with revisit(model, data, y, keywords, training=False) as fit:
-        processes.require_alone("Marginal effects")
-        average, design, table = _Average(fit, family), model.recipe.design, fit.task.dataset.table
+    if scale not in SCALES:
+        raise unknown("scale", scale, SCALES)
+    discrete, ratio = by == "variable" if discrete is None else discrete, scale == "ratio"
+    rows = {}
+    with closing(averages(model, data, y, at, over, keywords)) as each:
+        for average in each:
+            for variable, mean, kind in _Effects(average, discrete, ratio).all(by):
+                wald = model.inferred((), *mean.with_errors(model), level)
+                effect, low, high = wald[7:] if ratio else (wald.estimate, wald.low, wald.high)
+                table = [effect, wald.se, wald.z, wald.p, low, high]
+                names = [f"{variable} | {own}" if own else variable for own in average.names]
+                for name, numbers, reason in _listed(model, names, table, mean):
+                    rows[name] = Effect._make([*numbers, kind, reason])
+    return Results(_titled(SCALES[scale], model), rows)
+
+
+def _titled(title: str, model: Model) -> str:
+    return f"{title}, with Laplace intervals" if model.method.covariance == "laplace" else title
+
+
+def _listed(
+    model: Model, names: list[str], table: list[np.ndarray], mean: Mean
+) -> Iterator[tuple[str, list[float], str | None]]:
+    """A row for each group and class."""
+    prefixes = [f"{label}: " for label in model.classes] if model.positive is None else [""]
+    for name, group, reason in zip(names, np.stack(table, -1), mean.reason.tolist(), strict=True):
+        for prefix, numbers in zip(prefixes, group.tolist(), strict=True):
+            yield prefix + (name or "all rows"), numbers, reason or None
+
+
+class _Effects:
+    """Differences of mean probabilities, or with `ratio`, of their logarithms."""
+
+    def __init__(self, average: Average, discrete: bool, ratio: bool) -> None:
+        self._average, self._model, self._discrete = average, average.model, discrete
+        self._base = average.probability() if ratio else None
+
+    def all(self, by: str) -> Found:
+        design, table = self._model.recipe.design, self._average.table
         if by == "column" or design is None or table is None or design.is_plain:
-            found = {name: average.of_column(j, discrete) for j, name in enumerate(model.names)}
+            for j in range(len(self._model.names)):
+                yield self._of_column(j)
         else:
-            each = (average.of_variable(design, table, name, discrete) for name in design.variables)
-            found = {name: mean for means in each for name, mean in means.items()}
-    effects = {name: _inferred(model, mean, level) for name, mean in found.items()}
-    laplace = ", with Laplace intervals" if model.method.covariance == "laplace" else ""
-    return Results(f"Average marginal effects{laplace}", effects)
+            for name in design.variables:
+                yield from self._of_variable(design, table, name)
 
+    def _slope(self, mean: Mean) -> Mean:
+        with np.errstate(all="ignore"):
+            return mean if self._base is None else _finite(mean.per(self._base))
 
-def _inferred(model: Model, mean: _Mean, level: float) -> Effect:
-    value, se = np.nan if mean.reason else mean.value, np.nan
-    if model.covariance_root is not None and not mean.reason:
-        se = float(np.linalg.norm(model.covariance_root @ mean.gradient))
-    table = model.inferred((), np.array([value]), np.array([se]), level)
-    return Effect._make([*np.concatenate(table[1:7]).tolist(), mean.kind, mean.reason])
+    def _contrast(self, mean: Mean, first: Mean) -> Mean:
+        with np.errstate(all="ignore"):
+            return mean.less(first) if self._base is None else _finite(mean.log().less(first.log()))
 
+    def _of_column(self, j: int) -> tuple[str, Mean, str]:
+        model, average, name = self._model, self._average, self._model.names[j]
+        if self._discrete and average.fit.is_indicator(j):
+            values = average.column(j)[:, None]
+            one, zero = (average.probability(Change([j], to - values)) for to in (1, 0))
+            return name, self._contrast(one, zero), "contrast"
+        mean = self._slope(average.column_derivative(j))
+        reason = UNDETERMINED if name in model.aliased else INFINITE
+        return name, mean.unless(not np.isfinite(model.coef[j]).all(), reason), "derivative"
 
-class _Average:
-    def __init__(self, fit: Revisit, family: Binary) -> None:
-        model, dataset, rows = fit.model, fit.task.dataset, fit.task.rows
-        self._fit, self._model, self._family, self._rows = fit, model, family, rows
-        weights = np.ones(rows.n) if dataset.weights is None else dataset.weights
-        self._shares = weights / weights.sum()
-        self._z = rows.map(sums.logits, family, model.theta)
-        if not np.isfinite(self._z).all():
-            fit.task.reject_non_finite()
-        if model.direction is not None:
-            self._lean = rows.replace(offset=None).map(sums.logits, family, model.direction)
-        if model.dependences is not None:
-            self._unseen = model.dependences.broken_by(dataset.X, model.centre)
-        terms = self._terms([], np.zeros((rows.n, 0)))
-        self._slope = self._shares * terms.variance
-        self._bend = self._slope * terms.variance_rate
-
-    def _terms(self, columns: list[int], change: AnyArray) -> Logistic:
-        z = self._z + change @ self._model.theta[1:][columns]
-        if (direction := self._model.direction) is not None:
-            z = self._family.limit(z, self._lean + change @ direction[1:][columns])
-        return self._family.terms(z, self._fit.task.dataset.y)
-
-    def _column_sums(self, per_row: np.ndarray) -> np.ndarray:
-        return self._rows.replace(weights=per_row).sum(sums.column_sums).astype(float)
-
-    @cached_property
-    def _bend_sums(self) -> np.ndarray:
-        return self._column_sums(self._bend)
-
-    def _doubt(self, columns: list[int], change: AnyArray) -> str | None:
-        """Whether some row, once changed, is of a kind that training never showed."""
-        if (dependences := self._model.dependences) is None:
-            return None
-        unseen = self._unseen | dependences.broken_by_adding(change, columns)
-        return UNDETERMINED if self._shares[unseen].any() else None
-
-    def of_column(self, j: int, discrete: bool) -> _Mean:
-        model, reason = self._model, None
-        if discrete or model.dependences is not None:
-            values = self._fit.column(j)[:, None]
-            if discrete and _is_indicator(values):
-                return self._at([j], 1 - values).less(self._at([j], -values))
-            reason = self._doubt([j], np.full_like(values, _typical_change(values)))
-        if not np.isfinite(model.coef[j]):
-            reason = UNDETERMINED if model.is_aliased[j + 1] else INFINITE
-        coef = model.theta[j + 1]
-        gradient = coef * self._bend_sums
-        gradient[j + 1] += self._slope.sum()
-        return _Mean(coef * self._slope.sum(), gradient, "derivative", reason)
-
-    def _at(self, columns: list[int], change: AnyArray) -> _Mean:
-        """The mean probability once `change` is added to some columns."""
-        terms = self._terms(columns, change)
-        gradient = self._column_sums(slope := self._shares * terms.variance)
-        gradient[1:][columns] += change.T @ slope
-        mean = float(self._shares @ self._family.probabilities(terms.z))
-        return _Mean(mean, gradient, "contrast", self._doubt(columns, change))
-
-    def of_variable(
-        self, design: Design, table: Table, name: str, discrete: bool
-    ) -> dict[str, _Mean]:
-        spans = zip(design.terms, design.spans.values(), strict=True)
-        using = [(t, span) for t, span in spans if any(name in p.expression.columns for p in t)]
-        terms, columns = Design(tuple(t for t, _ in using)), [j for _, span in using for j in span]
+    def _of_variable(self, design: Design, table: Table, name: str) -> Found:
+        terms, columns = design.using(name)
         if terms.is_plain:
-            return {name: self.of_column(columns[0], discrete)}
-        column, levels = table.columns[name], design.variables[name]
+            yield self._of_column(columns[0])
+            return
+        observed = self._average.fit.task.dataset.table or table
+        column, levels = observed.columns[name], design.variables[name]
         if levels is None and isinstance(column, Factor) and name in design.text_columns:
             levels = tuple(sorted(column.levels, key=str))
-        if levels is not None:
-            return self._contrasts(terms, columns, table, name, levels)
-        column = as_numbers(column, name) if isinstance(column, Factor) else column
-        if discrete and _is_indicator(column):
-            return self._contrasts(terms, columns, table, name, None)
-        table = _with(table, name, column)
-        steps = {part.expression: part for part in terms.parts if _is_step(part, table, name)}
-        found = {}
+        if levels is not None or (self._discrete and is_indicator(as_numbers(column, name))):
+            yield from self._contrasts(terms, columns, table, name, levels)
+            return
+        observed, table = (
+            with_column(t, name, as_numbers(t.columns[name], name)) for t in (observed, table)
+        )
+        steps = {part.expression: part for part in terms.parts if _is_step(part, observed, name)}
         if any(name in p.expression.columns and p.expression not in steps for p in terms.parts):
-            found[name] = self._derivative(terms, columns, table, name, column)
+            step = typical_step(as_numbers(column, name))
+            yield name, self._derivative(terms, columns, table, name, step), "derivative"
         for part in steps.values():
             text = part.expression.text
-            stepped = _with(table, text, part.column(table))
-            found |= self._contrasts(_as_column(terms, part), columns, stepped, text, part.levels)
-        return found
+            stepped = with_column(table, text, part.column(table))
+            yield from self._contrasts(_as_column(terms, part), columns, stepped, text, part.levels)
 
     def _contrasts(
         self,
@@ -190,54 +222,42 @@ class _Average:
         table: Table,
         name: str,
         levels: tuple[Label, ...] | None,
-    ) -> dict[str, _Mean]:
+    ) -> Found:
         """Of each level against the first, or with no levels, of 1 against 0."""
         same, observed = np.zeros(table.n, np.int32), terms.matrix(table)
         settings = [Factor(same, (v,)) for v in levels] if levels else [same + 0.0, same + 1.0]
-        first, *others = (
-            self._at(columns, terms.matrix(_with(table, name, value)) - observed)
-            for value in settings
-        )
+        changes = (terms.matrix(with_column(table, name, value)) - observed for value in settings)
+        first, *others = (self._average.probability(Change(columns, each)) for each in changes)
         names = [f"{name}[T.{level}]" for level in levels[1:]] if levels else [name]
-        return {own: mean.less(first) for own, mean in zip(names, others, strict=True)}
+        for own, mean in zip(names, others, strict=True):
+            yield own, self._contrast(mean, first), "contrast"
 
     def _derivative(
-        self, terms: Design, columns: list[int], table: Table, name: str, values: np.ndarray
-    ) -> _Mean:
+        self, terms: Design, columns: list[int], table: Table, name: str, step: float
+    ) -> Mean:
+        average, values = self._average, np.asarray(table.columns[name])
         rates, finer = (
-            terms.matrix(_with(table, name, values + step * 1j)).imag / step
-            for step in (COMPLEX_STEP, COMPLEX_STEP**3)
+            terms.matrix(with_column(table, name, values + nudge * 1j)).imag / nudge
+            for nudge in (COMPLEX_STEP, COMPLEX_STEP**3)
         )
-        change = rates @ self._model.theta[1:][columns]
-        gradient = self._column_sums(self._bend * change)
-        gradient[1:][columns] += rates.T @ self._slope
-        sizes = abs(rates).T @ self._shares
-        reason = self._doubt(columns, rates * _typical_change(values))
-        if self._model.limits[1:][columns][sizes > 0].any():
-            reason = INFINITE
-        if (abs(finer).T @ self._shares > 2 * sizes).any():  # as sqrt(x) at 0
-            reason = "the slope is infinite in some rows"
-        return _Mean(float(self._slope @ change), gradient, "derivative", reason)
+        mean = self._slope(average.derivative(Change(columns, rates), step))
+        infinite = self._model.family.layout.grid(self._model.limits)[1:][columns].any(axis=1)
+        sizes = average.sizes(rates)
+        steep = (average.sizes(finer) > 2 * sizes).any(axis=1)  # as sqrt(x) at 0
+        mean = mean.unless(sizes[:, infinite].any(axis=1), INFINITE)
+        return mean.unless(steep, "the slope is infinite in some rows")
 
 
-def _with(table: Table, name: str, column: Column) -> Table:
-    return replace(table, columns=table.columns | {name: column})
-
-
-def _is_indicator(values: np.ndarray) -> bool:
-    return bool(((values == 0) | (values == 1)).all())
-
-
-def _typical_change(values: np.ndarray) -> float:
-    return float(np.ptp(values) or abs(values).max() or 1)
+def _finite(mean: Mean) -> Mean:
+    return mean.unless(~np.isfinite(mean.value).all(axis=1), "a mean probability is zero")
 
 
 def _is_step(part: Part, table: Table, name: str) -> bool:
     """Whether a part sorts a numeric variable into groups, and so has no slope in it."""
     if name not in part.expression.columns:
         return False
-    nudged = _with(table, name, np.asarray(table.columns[name]) + COMPLEX_STEP * 1j)
-    return part.levels is not None or _is_indicator(part.column(nudged))
+    nudged = with_column(table, name, np.asarray(table.columns[name]) + COMPLEX_STEP * 1j)
+    return part.levels is not None or is_indicator(part.column(nudged))
 
 
 def _as_column(terms: Design, step: Part) -> Design:

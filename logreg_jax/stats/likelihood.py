@@ -19,12 +19,14 @@ from logreg_jax.runtime.display import Fields, Results, number, p_value
 from logreg_jax.solvers.minimise import Settings, minimise
 from logreg_jax.solvers.objective import Objective
 from logreg_jax.solvers.problem import Problem
+from logreg_jax.stats.hypotheses import Wald, wald_term_tests
 from logreg_jax.stats.revisiting import (
     Revisit,
     Revisiting,
     require_binary,
     require_likelihood,
     revisit,
+    trusts_likelihood,
 )
 from logreg_jax.status import Outcome
 
@@ -97,21 +99,25 @@ def _only_in(smaller: Recipe, larger: Recipe) -> list[str]:
 
 def term_tests(
     model: Model, data: Any, y: Any = None, **keywords: Unpack[Revisiting]
-) -> Results[RatioTest]:
+) -> Results[RatioTest] | Results[Wald]:
     """A likelihood-ratio test for each term, by name, given the training rows again.
 
     A term within an interaction is tested with that interaction left out of both models (type II).
+    A fit with robust or clustered errors gets Wald tests, for which the rows are not read.
     """
+    design, spans = model.recipe.design, model.terms
+    members: dict[str, set[object]] = {name: {name} for name in spans}
+    for name, term in zip(spans, design.terms if design else (), strict=False):
+        members[name] = {part.expression for part in term}
+    wider = [name for name, own in members.items() if len(own) > 1]
+    within = {name: tuple(w for w in wider if own < members[w]) for name, own in members.items()}
+    if model.covariance_root is not None and not trusts_likelihood(model):
+        return wald_term_tests(model, within)
     require_likelihood(model, "Likelihood-ratio tests")
     with revisit(model, data, y, keywords) as fit:
-        design, spans = model.recipe.design, fit.terms
-        members: dict[str, set[object]] = {name: {name} for name in spans}
-        for name, term in zip(spans, design.terms if design else (), strict=False):
-            members[name] = {part.expression for part in term}
         without = cache(lambda names: _without(fit, [j for name in names for j in spans[name]]))
         tests = {}
-        for name, own in members.items():
-            containing = tuple(other for other in members if own < members[other])
+        for name, containing in within.items():
             (full, size), (reduced, smaller) = without(containing), without((*containing, name))
             deviance = model.deviance + 2 * (reduced - without(())[0])
             tests[name] = _ratio_test(size - smaller, deviance, 2 * (reduced - full))

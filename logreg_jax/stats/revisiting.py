@@ -80,11 +80,33 @@ class Revisit:
         rows, theta = self.estimate.rows, self.estimate.theta
         return [rows.map(each, self.model.family, theta) for each in (sums.slopes, sums.curvatures)]
 
+    @cached_property
+    def logits(self) -> tuple[np.ndarray, np.ndarray | float]:
+        """(n, outputs), and what a separating direction adds to them."""
+        model, rows = self.model, self.task.rows
+        z = rows.map(sums.logits, model.family, model.theta).reshape(rows.n, -1)
+        if not np.isfinite(z).all():
+            self.task.reject_non_finite()
+        if model.direction is None:
+            return z, 0.0
+        lean = rows.replace(offset=None).map(sums.logits, model.family, model.direction)
+        return z, lean.reshape(z.shape)
+
+    @cached_property
+    def undetermined(self) -> np.ndarray:
+        """Which rows are of a kind that training never showed."""
+        if self.model.dependences is None:
+            return np.zeros(self.task.rows.n, bool)
+        return self.model.dependences.broken_by(self.task.dataset.X, self.model.centre)
+
     @property
     def terms(self) -> dict[str, range]:
-        if (design := self.model.recipe.design) is not None:
-            return design.spans
-        return {name: range(j, j + 1) for j, name in enumerate(self.model.names)}
+        return self.model.terms
+
+    def is_indicator(self, j: int) -> bool:
+        """A few rows rule out most columns, which saves a pass for each."""
+        few = dense_rows(self.task.dataset.X, slice(8))[:, j]
+        return is_indicator(few) and is_indicator(self.column(j))
 
     def column(self, j: int) -> np.ndarray:
         rows = self.task.rows
@@ -95,6 +117,10 @@ class Revisit:
 
     def holding(self, held: np.ndarray, free: np.ndarray) -> Objective:
         return replace(self.objective, free=free & ~held)
+
+
+def is_indicator(values: np.ndarray) -> bool:
+    return bool(((values == 0) | (values == 1)).all())
 
 
 def dataset_for(
@@ -162,6 +188,12 @@ def _are_training_rows(model: Model, task: Task) -> bool:
     return bool(np.isclose(loss, trial_terms(task.dataset)[0] - model.loglik, 1e-4, 0.1))
 
 
+def trusts_likelihood(model: Model) -> bool:
+    """Whether the fit has a true likelihood, and errors that rest on it."""
+    robust = "cluster" in model.recipe.roles or model.method.covariance not in (None, "model")
+    return model.aic is not None and not robust
+
+
 def require_likelihood(model: Model, purpose: str) -> None:
     if model.status not in ("converged", "separated"):
         raise InputError(f"{purpose} need a finished fit, but its status is {model.status!r}.")
@@ -172,13 +204,13 @@ def require_likelihood(model: Model, purpose: str) -> None:
         )
     if "cluster" in model.recipe.roles:
         raise InputError(
-            f"{purpose} take the rows to be independent, which clustered rows are not. Use the "
-            "summary's cluster-robust tests and intervals, or a bootstrap of the clusters."
+            f"{purpose} take the rows to be independent, which clustered rows are not. Use "
+            "wald_test, the summary's intervals, or a bootstrap of the clusters."
         )
     if model.method.covariance not in (None, "model"):
         raise InputError(
             f"{purpose} trust the likelihood, and would ignore the {model.method.covariance} "
-            "errors of this fit. Use the summary's robust tests and intervals, or a bootstrap."
+            "errors of this fit. Use wald_test, the summary's intervals, or a bootstrap."
         )
 
 

@@ -204,6 +204,12 @@ class Design:
         parts = sorted(self.parts, key=lambda part: part.levels is not None)
         return {name: part for part in parts for name in part.expression.columns}
 
+    def using(self, name: str) -> tuple["Design", list[int]]:
+        """The terms that a variable enters, and their columns."""
+        spans = zip(self.terms, self.spans.values(), strict=True)
+        using = [(t, span) for t, span in spans if any(name in p.expression.columns for p in t)]
+        return Design(tuple(t for t, _ in using)), [j for _, span in using for j in span]
+
     def require_plain(self) -> None:
         if not self.is_plain:
             raise InputError(
