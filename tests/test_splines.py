@@ -71,3 +71,10 @@ def test_a_spline_for_each_of_many_groups_is_sparse(bent):
     many = pd.concat([bent.assign(g=f"group{j}") for j in range(20)])
     each, one = lr.fit(many, "y ~ 0 + g + g:ns(x, 2)"), lr.fit(bent, "y ~ ns(x, 2)")
     close(each.predict_proba(many[:600]), one.predict_proba(bent), 1e-4)
+
+
+def test_the_linearity_check_names_a_term_that_mends_the_bend(bent):
+    bent = bent.rename(columns={"x": "dose mg"})
+    check = lr.check_assumptions(lr.fit(bent, "y ~ `dose mg`"), bent).checks["linearity"]
+    term = check.sentence.split("try ")[1].removesuffix(" instead.")
+    assert lr.check_assumptions(lr.fit(bent, f"y ~ {term}"), bent).checks["linearity"].ok

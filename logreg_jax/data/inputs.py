@@ -1,5 +1,6 @@
 """Gather X and the per-row vectors from arrays, batches or a table, all on the same rows."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
@@ -11,9 +12,16 @@ from logreg_jax.data.files.frames import as_cells
 from logreg_jax.data.files.matrices import is_libsvm, load_array, read_libsvm
 from logreg_jax.data.files.reading import parse, read
 from logreg_jax.data.files.sources import Source, is_table
+from logreg_jax.data.formula.dates import read_dates
 from logreg_jax.data.formula.design import Design
-from logreg_jax.data.formula.expressions import Expression, as_numbers
-from logreg_jax.data.formula.parsing import Formula, Several, every_column, parse_formula
+from logreg_jax.data.formula.expressions import Expression, as_numbers, date_orders
+from logreg_jax.data.formula.parsing import (
+    Formula,
+    Several,
+    every_column,
+    parse_formula,
+    role_expression,
+)
 from logreg_jax.data.labels import tidy_outcome
 from logreg_jax.data.levels import is_code, level_counts, note_doubtful, unseen_as_missing
 from logreg_jax.data.spec import NUMERIC_ROLES, DataSpec
@@ -50,6 +58,7 @@ class Recipe:
     thousands: str | None = None
     formula: str | None = None  # as it was written
     first_index: int | None = None  # what a LIBSVM file called its first column
+    dates: dict[str, str] = field(default_factory=dict)  # each such column's "dmy", "mdy" or ""
 
 
 @dataclass(frozen=True)
@@ -102,6 +111,9 @@ def gather(
 ) -> Inputs:
     if isinstance(data, Inputs):  # already read, for several fits
         return Inputs(*(getattr(data, part.name) for part in fields(Inputs)))
+    is_formula = isinstance(data, str) and "~" in data[1:] and not os.path.exists(data)
+    if is_formula and (os.path.exists(y) if isinstance(y, str) else is_table(y)):
+        raise InputError(f"The data comes before the formula, as in fit(data, {data!r}).")
     roles: dict[str, Any] = spec.roles
     named, first_index = data, None
     data, y = load_array(data), load_array(y)
@@ -229,20 +241,32 @@ def _from_table(
 ) -> Inputs:
     named = {role: name for role, name in roles.items() if isinstance(name, str)}
     design = fitted.design if fitted else None
-    formula = _formula(source, y, list(named.values()), fitted)
+    reserved = [c for name in named.values() for c in role_expression(name, source.header).columns]
+    formula = _formula(source, y, reserved, fitted)
+    for role, text in formula.roles:
+        if role in roles and named.get(role) != text:
+            raise InputError(f"The formula already gives the {role}, so leave out that option.")
+    roles, named = roles | dict(formula.roles), named | dict(formula.roles)
+    computed = {
+        role: expression
+        for role in ("offset", "trials")
+        if role in named and (expression := role_expression(named[role], source.header)).computed
+    }
+    plain = {role: name for role, name in named.items() if role not in computed}
     outcomes = y.responses() if isinstance(y, Several) else []
-    table = _read_columns(source, formula, named, design, outcomes)
+    table, dates = _read_columns(source, formula, plain, fitted, [*outcomes, *computed.values()])
     arrays = {role: value for role, value in roles.items() if role not in named}
     if formula.response is None:
         arrays["y"] = np.arange(table.n) if outcomes else y
     elif "trials" not in roles:
         tidy_response(table, formula.response, spec.multinomial, classes)
     vectors = {role: _vector(value, role, table.n) for role, value in arrays.items()}
-    for role, name in named.items():
+    for role, name in plain.items():
         if role not in NUMERIC_ROLES:
             table.columns[name] = _tidy_ids(table.columns[name], name, table.notes)
     # A missing id is no reason to drop its row.
-    needed = {name for role, name in named.items() if role != "ids"} | set(formula.columns)
+    needed = {name for role, name in plain.items() if role != "ids"} | set(formula.columns)
+    needed.update(name for expression in computed.values() for name in expression.columns)
     complete = replace(table, columns={name: table.columns[name] for name in needed}).complete()
     if not processes.total(np.count_nonzero(complete)):
         raise _no_complete_rows(table)
@@ -250,11 +274,14 @@ def _from_table(
     if not complete.all():
         table = table[np.flatnonzero(complete)]
         vectors = {role: vector[complete] for role, vector in vectors.items()}
-    for role, name in named.items():
+    for role, name in plain.items():
         column = table.columns[name]
         vectors[role] = as_numbers(column, name) if role in NUMERIC_ROLES else as_factor(column)
+    vectors |= {role: expression.evaluate(table, []) for role, expression in computed.items()}
     if formula.response is not None:
         vectors["y"] = formula.response.evaluate(table, [], learn=True)
+        if formula.response.reference and not classes:
+            vectors["y"] = formula.response.reference.declared(vectors["y"], formula.response.text)
     intercept = spec.intercept and formula.intercept
     design = design or Design.learn(formula.terms, intercept, table, whole)
     X = design.matrix(table)
@@ -265,6 +292,7 @@ def _from_table(
         source.options.missing,
         source.options.thousands,
         y if isinstance(y, str) and "~" in y else None,
+        dates=dates,
     )
     return Inputs(X, vectors, recipe, intercept, table, complete)
 
@@ -316,10 +344,12 @@ def _read_columns(
     source: Source,
     formula: Formula,
     named: dict[str, str],
-    design: Design | None,
-    outcomes: list[Expression],
-) -> Table:
-    formula = formula._replace(terms=[*formula.terms, tuple(outcomes)])
+    fitted: Recipe | None,
+    others: list[Expression],
+) -> tuple[Table, dict[str, str]]:
+    """The table, and the order of day and month in each column of dates."""
+    formula = formula._replace(terms=[*formula.terms, tuple(others)])
+    design = fitted.design if fitted else None
     used = formula.columns
     names = dict.fromkeys([*used, *named.values()])
     numeric = {name for role, name in named.items() if role in NUMERIC_ROLES}
@@ -329,7 +359,8 @@ def _read_columns(
         as_text |= design.text_columns
         numeric |= set(design.variables) - as_text
     table = read(source, list(names), as_text, numeric)
-    return table if design is None else design.blank_unknown(table, only_doubtful=True)
+    dates = read_dates(table, date_orders(formula.expressions, fitted.dates if fitted else {}))
+    return table if design is None else design.blank_unknown(table, only_doubtful=True), dates
 
 
 def _no_complete_rows(table: Table) -> InputError:

@@ -8,8 +8,10 @@ import numpy as np
 from logreg_jax.data.files.matrices import is_libsvm, load_array, read_libsvm
 from logreg_jax.data.files.reading import tables
 from logreg_jax.data.files.sources import Batch, Source, is_frame, is_table
+from logreg_jax.data.formula.dates import read_dates
 from logreg_jax.data.formula.design import Design, Part
-from logreg_jax.data.formula.expressions import Expression, as_numbers
+from logreg_jax.data.formula.expressions import Expression, as_numbers, date_orders
+from logreg_jax.data.formula.parsing import role_expression
 from logreg_jax.data.inputs import Recipe, options_for
 from logreg_jax.data.table import ReadOptions
 from logreg_jax.errors import InputError, unknown
@@ -61,7 +63,7 @@ def new_rows(
     if is_table(data) or isinstance(data, Iterator):
         source = Source(data, options_for(options, recipe))
         design = recipe.design or _plain_design(names, source, is_frame(data))
-        return _from_table(design, source, offset, unseen, extra)
+        return _from_table(design, recipe.dates, source, offset, unseen, extra)
     X = as_matrix(data if np.ndim(data) != 1 or len(names) == 1 else np.asarray(data)[None])
     if recipe.design is not None:
         recipe.design.require_plain()
@@ -93,22 +95,28 @@ def _offset_rows(offset: Any, start: int, n: int, last: bool) -> np.ndarray | No
 
 
 def _from_table(
-    design: Design, source: Source, offset: Any, unseen: str, extra: tuple[str, ...]
+    design: Design,
+    dates: dict[str, str],
+    source: Source,
+    offset: Any,
+    unseen: str,
+    extra: tuple[str, ...],
 ) -> Iterator[NewRows]:
-    named = [offset] if isinstance(offset, str) else []
-    names = list(dict.fromkeys([*design.variables, *named]))
-    numeric, start = set(names) - design.text_columns, 0
-    for table, batch in tables(source, names, design.text_columns, numeric, extra):
+    named = [role_expression(offset, source.header)] if isinstance(offset, str) else []
+    names = list(dict.fromkeys([*design.variables, *(n for own in named for n in own.columns)]))
+    as_text, start = design.text_columns.union(*(own.text_columns for own in named)), 0
+    dates = date_orders([*(part.expression for part in design.parts), *named], dates)
+    for table, batch in tables(source, names, as_text, set(names) - as_text, extra):
+        dates = read_dates(table, dates)
         table = design.blank_unknown(table, only_doubtful=unseen != "empty")
         complete = table.complete()
-        if named:
-            shift: np.ndarray | None = as_numbers(table.columns[offset], offset)
-        else:
-            shift = _offset_rows(offset, start, table.n, last=False)
+        shift = None if named else _offset_rows(offset, start, table.n, last=False)
         start += table.n
         if not complete.all():
             table = table[np.flatnonzero(complete)]
             shift = None if shift is None else shift[complete]
+        if named:
+            shift = as_numbers(named[0].evaluate(table, []), offset)
         X = design.matrix(table, unseen_as_reference=unseen == "reference")
         yield NewRows(X, shift, complete, batch, unseen, table.row_numbers)
     if not named:

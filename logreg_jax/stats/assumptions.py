@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from keyword import iskeyword
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy.special import chdtrc
 from logreg_jax.core.families import Binary
 from logreg_jax.data.dataset import class_totals
 from logreg_jax.data.files.sources import Source, is_table
+from logreg_jax.data.inputs import Recipe
 from logreg_jax.data.table import ReadOptions
 from logreg_jax.errors import listing
 from logreg_jax.model.fitted import Model
@@ -96,7 +98,7 @@ def check_assumptions(
         checks = {
             "independence": _independence(fit, ids if isinstance(ids, str) else "id"),
             "multicollinearity": _collinearity(vif, model.aliased),
-            "linearity": _linearity(bends) if binary else only_binary,
+            "linearity": _linearity(bends, model.recipe) if binary else only_binary,
             "sample_size": _sample_size(fit),
             "confounding": _confounding(effects) if binary else only_binary,
         }
@@ -196,16 +198,25 @@ def _collinearity(vif: dict[str, Inflation], aliased: list[str]) -> Check:
     return Check(True, scaled[worst], f"{facts}, which is under {HIGH_VIF:g}.")
 
 
-def _linearity(bends: dict[str, Bend]) -> Check:
+def _linearity(bends: dict[str, Bend], recipe: Recipe) -> Check:
     if not bends:
         return _unchecked("No numeric predictor can be tested.")
     adjusted = {name: min(bend.p * len(bends), 1.0) for name, bend in bends.items()}  # Bonferroni
     least = min(adjusted.values())
     if bent := [name for name, p in adjusted.items() if p < LINEARITY_LEVEL]:
         facts = f"The log-odds bend with {listing(bent)} (adjusted p = {least:.2g})"
-        return Check(False, least, f"{facts}. Try a square or a logarithm.")
+        terms = " + ".join(_mending_term(name, recipe) for name in bent[:5])
+        return Check(False, least, f"{facts}. In a formula, try {terms} instead.")
     facts = "No numeric predictor shows a bend that the model misses"
     return Check(True, least, f"{facts} (least adjusted p = {least:.2g}).")
+
+
+def _mending_term(name: str, recipe: Recipe) -> str:
+    """A spline with as many knots as the test's, or with more than the variable already has."""
+    parts = recipe.design.parts if recipe.design else []
+    df = 2 + max((part.filled for part in parts if name in part.expression.columns), default=1)
+    written = name if name.isidentifier() and not iskeyword(name) else f"`{name}`"
+    return f"ns(days({written}), {df})" if name in recipe.dates else f"ns({written}, {df})"
 
 
 def _sample_size(fit: Revisit) -> Check:

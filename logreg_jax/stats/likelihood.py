@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 from scipy.special import chdtrc
 
+from logreg_jax.data.formula.parsing import role_expression
 from logreg_jax.data.inputs import Recipe
 from logreg_jax.errors import InputError, listing, unknown
 from logreg_jax.fitting.firth import minimise_firth
@@ -89,7 +90,8 @@ def _only_in(smaller: Recipe, larger: Recipe) -> list[str]:
         return []
     extra = [name for name in smaller.design.variables if name not in larger.design.variables]
     offsets = [recipe.roles.get("offset") for recipe in (smaller, larger)]
-    if offsets[0] != offsets[1] and not {*offsets} <= {None, *larger.design.variables}:
+    columns = {name for text in offsets if text for name in role_expression(text).columns}
+    if offsets[0] != offsets[1] and not columns <= larger.design.variables.keys():
         extra.append("its offset" if offsets[0] else "no offset")
     if larger.design.is_plain:
         terms = zip(smaller.design.spans, smaller.design.terms, strict=True)

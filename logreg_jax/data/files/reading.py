@@ -227,7 +227,7 @@ def _reject_stray_cells(
     plain = np.array([reads_as_number(text, batch.options) for text in texts], bool)
     measured = plain.sum() > max(len(texts) * 0.75, 7)  # as beside a commoner "<5"
     if (dates := mostly(DATE)) is not None:
-        culprits, problem = dates, "is a date. Turn dates into numbers, such as days since a start"
+        culprits, problem = dates, f"is a date. Write days({name}), or year, month or weekday"
     elif (formatted := mostly(FORMATTED_NUMBER, plain)) is not None or numeric or measured:
         truths = np.array([text.lower() in ("true", "false") for text in texts], bool)
         culprits = known & ~plain & ~(truths & numeric)

@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from logreg_jax.data.levels import Spelling, find_levels
-from logreg_jax.data.table import Factor, Label, Labels, Table
+from logreg_jax.data.levels import find_levels, in_order, level_counts
+from logreg_jax.data.table import Factor, Label, Labels, Table, spaced
 from logreg_jax.errors import InputError, listing
 
 
@@ -34,12 +34,19 @@ class Bins:
 class Reference:
     level: Label
 
-    def first(self, levels: Labels, name: str, spell: Spelling) -> Labels:
+    def first(self, levels: Labels, name: str) -> Labels:
         """The levels, with this one moved to the front."""
-        [at] = find_levels(Factor(np.zeros(0, int), (self.level,)), levels, spell)
+        [at] = find_levels(Factor(np.zeros(0, int), (self.level,)), levels, spaced)
         if at < 0:
             raise InputError(f"{name}: {self.level!r} is not among the levels, {listing(levels)}.")
         return levels[at], *levels[:at], *levels[at + 1 :]
+
+    def declared(self, outcome: Factor, name: str) -> Factor:
+        """An outcome with this as its first class: the base, or the one that is not the event."""
+        present = tuple(level_counts(outcome))
+        levels = self.first(present if outcome.declared else in_order(present), name)
+        codes = outcome.lookup(find_levels(outcome, levels, spaced), -1)
+        return Factor(codes.astype(np.int32), levels, declared=True)
 
 
 def bins(breaks: list[float], right: bool = True) -> Bins:

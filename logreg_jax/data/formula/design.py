@@ -14,7 +14,7 @@ from logreg_jax.data.files.cells import ALWAYS_MISSING
 from logreg_jax.data.formula.expressions import Expression, as_numbers
 from logreg_jax.data.formula.parsing import Term
 from logreg_jax.data.levels import Spelling, find_levels, learn_levels, unseen_as_missing
-from logreg_jax.data.table import Factor, Label, Table, as_factor, spaced
+from logreg_jax.data.table import Factor, Label, Table, as_factor
 from logreg_jax.errors import InputError, listing
 from logreg_jax.runtime import processes
 from logreg_jax.runtime.spool import allocate
@@ -284,7 +284,7 @@ def _learn_part(expression: Expression, table: Table) -> Part:
     if any(processes.gather(isinstance(value, Factor))):
         levels = learn_levels(as_factor(value), expression.text, expression.computed, table.notes)
         if expression.reference:
-            levels = expression.reference.first(levels, expression.text, spaced)
+            levels = expression.reference.first(levels, expression.text)
         return Part(expression, tuple(constants), levels)
     return Part(expression, tuple(constants))
 

@@ -2,6 +2,7 @@
 
 import ast
 from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from logreg_jax.data.files.cells import DOUBTFUL, number_or_none
+from logreg_jax.data.formula import dates
 from logreg_jax.data.formula.bases import Basis
 from logreg_jax.data.formula.categories import Reference
 from logreg_jax.data.formula.syntax import (
@@ -46,7 +48,7 @@ class Expression:
     @cached_property
     def text_columns(self) -> list[str]:
         """Those to be read as they are written, even if they look like numbers."""
-        wrapped = [node[1] for node in walk(self.tree) if node[0] == "C"]
+        wrapped = [node[1] for node in walk(self.tree) if node[0] in ("C", *dates.FUNCTIONS)]
         for node in walk(self.tree):
             if node[0] in COMPARISONS and any(side[0] == "text" for side in node[1:]):
                 wrapped += node[1:]
@@ -97,6 +99,16 @@ class Expression:
             return evaluation.expanded(self.basis) if self.basis else evaluation.column(self.tree)
 
 
+def date_orders(expressions: Iterable[Expression], known: Mapping[str, str]) -> dict[str, str]:
+    """The columns of dates, each with "dmy" or "mdy" if that is stated or `known`."""
+    orders: dict[str, str] = {}
+    for node in (node for each in expressions if each.computed for node in walk(each.tree)):
+        if node[0] in dates.FUNCTIONS:
+            name = node[1][1]
+            orders[name] = orders.get(name) or node[2] or known.get(name, "")
+    return orders
+
+
 @dataclass
 class _Evaluation:
     expression: Expression
@@ -114,6 +126,8 @@ class _Evaluation:
         if kind == "C":
             value = self.column(first)
             return as_factor(value if isinstance(value, Factor) else value.real)
+        if kind in dates.FUNCTIONS:
+            return dates.date_part(kind, self.numbers(first))
         if kind == "cut":
             x = np.broadcast_to(self.numbers(first).real, self.table.n)
             return node[2].factor(x.astype(self._precision(node)), self.expression.text, self.table)

@@ -1,10 +1,12 @@
 """R-style formulas: `y ~ a + b * c - 1`, expanded into terms."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Container, Iterable, Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from logreg_jax.data.formula.expressions import Expression
+from logreg_jax.data.formula.syntax import PLACES
 from logreg_jax.data.table import Header
 from logreg_jax.errors import InputError
 
@@ -21,6 +23,7 @@ class Formula(NamedTuple):
     response: Expression | None
     terms: list[Term]  # main effects first, then interactions by their order
     intercept: bool
+    roles: tuple[tuple[str, str], ...] = ()  # from offset() and cbind(), for `role_expression`
 
     @property
     def expressions(self) -> list[Expression]:
@@ -55,6 +58,8 @@ class Several(NamedTuple):
         responses, tokens = self.responses(), _tokens(self.text, Header([]))
         outcomes = [name for response in responses for name in response.columns]
         rest = tokens[2 * len(responses) - 1 :]
+        if any(_argument("offset", token) is not None for token in rest):
+            raise InputError("Several outcomes cannot share an offset. Fit them one at a time.")
         return _expanded(None, responses, rest, header, [*outcomes, *reserved])
 
 
@@ -75,7 +80,75 @@ def parse_formula(text: str, header: Header, reserved: Collection[str] = ()) -> 
             "A formula starts with the outcome column, as in 'y ~ a + b', but this is "
             f"{text[:80]!r}. Put unusual column names in `backticks`."
         )
-    return _expanded(response, [response], rest, header, [*response.columns, *reserved])
+    _refuse_operators(response, header)
+    roles = {}
+    if (counts := _argument("cbind", response)) is not None:
+        successes, failures = _two_arguments(counts)
+        response, roles["trials"] = _simplest(successes), f"I({successes} + ({failures}))"
+    if response.basis:
+        raise InputError(f"{response.text} gives several columns, so it cannot be the outcome.")
+    rest, offsets = _without_offsets(rest)
+    if offsets:
+        roles["offset"] = _simplest(" + ".join(offsets)).text
+    used = [name for role in roles.values() for name in role_expression(role, header).columns]
+    formula = _expanded(response, [response], rest, header, [*response.columns, *reserved, *used])
+    return formula._replace(roles=tuple(roles.items()))
+
+
+def role_expression(text: str, header: Container[str] = ()) -> Expression:
+    """An offset or a number of trials is a column's name, or arithmetic inside I()."""
+    expression = Expression(text, text.startswith("I(") and text not in header, exact=True)
+    if expression.constants:
+        raise InputError(f"An offset or a count cannot use center() or scale(), as {text} does.")
+    return expression
+
+
+def _argument(function: str, token: Token) -> str | None:
+    """What is in the parentheses, if the token calls this function."""
+    if not isinstance(token, Expression) or not token.computed:
+        return None
+    name, _, rest = token.text.partition("(")
+    return rest[:-1].strip() if name.strip() == function else None
+
+
+def _two_arguments(text: str) -> tuple[str, str]:
+    commas = [comma.start() for comma, depth in _depths(text, 0) if comma[0] == "," and not depth]
+    if len(commas) != 1:
+        raise InputError(f"cbind() belongs {PLACES['cbind']}.")
+    return text[: commas[0]].strip(), text[commas[0] + 1 :].strip()
+
+
+def _simplest(arithmetic: str) -> Expression:
+    expression = Expression(f"I({arithmetic})", computed=True, exact=True)
+    kind, name, *_ = expression.tree[1]
+    return Expression(name, exact=True) if kind == "column" else expression
+
+
+def _without_offsets(right: list[Token]) -> tuple[list[Token], list[str]]:
+    """Those that are added to the formula. Any other is refused when its term is read."""
+    kept: list[Token] = []
+    offsets = []
+    for token, after in pairwise([*right, "+"]):
+        inner = _argument("offset", token)
+        outermost = inner is not None and kept.count("(") == kept.count(")")
+        if outermost and kept[-1] in ("~", "+") and after in ("+", "-"):
+            offsets.append(f"({inner})" if re.search("[<>=&|]", str(inner)) else str(inner))
+            kept = kept[:-1] if kept[-1] == "+" else [*kept, "1"]
+        else:
+            kept.append(token)
+    return kept, offsets
+
+
+def _refuse_operators(token: Expression, header: Header) -> None:
+    """What R allows outside a function would be taken for a column's name."""
+    if token.computed or token.text in header:
+        return
+    if re.match(r"[01] *\|", token.text):
+        raise InputError("There are no random effects. For rows in groups, use cluster.")
+    if "%in%" in token.text:
+        raise InputError("For b %in% a, write a / b.")
+    if re.search("[<>&|]|[=!]=", token.text):
+        raise InputError(f"A condition goes inside I(), as in I({token.text}).")
 
 
 def _expanded(
@@ -111,13 +184,14 @@ def _tokens(text: str, header: Header) -> list[Token]:
             raise InputError("The formula has a backtick that is never closed.")
         quoted, symbol, word = match.groups()
         position = match.end()
+        if symbol == ":" and text.startswith(":", position):
+            raise InputError("Leave out the package's name: write ns(x, 3), not splines::ns(x, 3).")
         if symbol:
             tokens.append("^" if symbol == "**" else symbol)
         elif word and text.startswith("(", position):
             position = _closing(text, position)
             call = text[match.start(3) : position]
-            tokens.append(term := Expression(call, computed=call not in header, exact=True))
-            term.tree  # noqa: B018 (refuse a bad term before any data is read)
+            tokens.append(Expression(call, computed=call not in header, exact=True))
         elif word and word.strip().isdecimal():
             tokens.append(word.strip())
         else:
@@ -125,10 +199,16 @@ def _tokens(text: str, header: Header) -> list[Token]:
     return tokens
 
 
-def _closing(text: str, opening: int) -> int:
+def _depths(text: str, start: int) -> Iterator[tuple[re.Match[str], int]]:
+    """Each parenthesis, comma and quotation, and how many parentheses are open after it."""
     depth = 0
-    for match in re.compile(r"""`[^`]*`|"[^"]*"|'[^']*'|[()]""").finditer(text, opening):
+    for match in re.compile(r"""`[^`]*`|"[^"]*"|'[^']*'|[(),]""").finditer(text, start):
         depth += {"(": 1, ")": -1}.get(match[0], 0)
+        yield match, depth
+
+
+def _closing(text: str, opening: int) -> int:
+    for match, depth in _depths(text, opening):
         if depth == 0:
             return match.end()
     raise InputError("The formula has a parenthesis that is never closed.")
@@ -195,9 +275,11 @@ class _Parser:
         if not self.tokens or not isinstance(token := self.tokens[-1], Expression):
             raise self.unexpected()
         self.tokens.pop()
+        _refuse_operators(token, self._header)
         if token == Expression("."):
             named = self._everything
         elif token.computed:
+            token.tree  # noqa: B018 (refuse a bad term before any data is read)
             named = [(token,)]
         else:
             named = [(Expression(name, exact=True),) for name in self._header.entries(token.text)]

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from logreg_jax.data.formula import dates
 from logreg_jax.data.formula.bases import Basis, b_spline, natural_spline, polynomial
 from logreg_jax.data.formula.categories import bins, reference
 from logreg_jax.errors import InputError, unknown
@@ -41,6 +42,7 @@ SETTINGS: dict[str, tuple[Callable[..., object], str]] = {
     "poly": (polynomial, "poly(x, 2) or poly(x, 2, raw=True)"),
     "cut": (bins, "cut(x, [-inf, 20, 30, inf]), perhaps with right=False"),
     "C": (reference, 'C(g) or C(g, reference="u")'),
+    **{name: (dates.date_order, f'{name}(d) or {name}(d, "dmy")') for name in dates.FUNCTIONS},
 }
 FUNCTIONS = (*ELEMENTWISE, *SETTINGS, "center", "scale")
 # R's and patsy's names for what is spelled otherwise here.
@@ -55,10 +57,17 @@ OUR_SPELLING = {
     **dict.fromkeys(["standardize", "zscore"], "scale(x)"),
     **dict.fromkeys(["pol", "polym"], "poly(x, 2)"),
     **dict.fromkeys(["pd.cut", "cut2", "digitize"], "cut(x, [-inf, 20, 30, inf])"),
+    **dict.fromkeys(["as.Date", "ymd", "dmy", "mdy", "pd.to_datetime", "difftime"], "days(d)"),
+    **dict.fromkeys(["wday", "weekdays", "dayofweek"], "weekday(d)"),
+    "months": "month(d)",
     "ln": "log(x)",
     "Q": "the column's name in `backticks`",
     "interaction": "a:b",
     "cluster": "cluster= (--cluster) beside the formula",
+}
+PLACES = {
+    "offset": "in a term of its own, as in 'y ~ x + offset(log(t))'",
+    "cbind": "on the left with two counts, as in 'cbind(successes, failures) ~ x'",
 }
 # & and | bind more loosely than comparisons, as in R.
 SYMBOLS = {"^": "**", "&": " and ", "&&": " and ", "|": " or ", "||": " or "}
@@ -125,6 +134,8 @@ class _Reader:
 
     def _call(self, call: ast.Call, depth: int) -> Node:
         name = self._name(call.func).removeprefix("np.")
+        if name in PLACES:
+            raise InputError(f"{name}() belongs {PLACES[name]}.")
         if name in OUR_SPELLING:
             raise InputError(f"Formulas have no {name}(). Write {OUR_SPELLING[name]}.")
         if name not in FUNCTIONS:
@@ -142,6 +153,8 @@ class _Reader:
             settings = read(*arguments, **keywords)
         except (TypeError, ValueError) as error:
             raise InputError(f"Cannot read {self.text!r}: {error}. Write {example}.") from error
+        if name in dates.FUNCTIONS and operand[0] != "column":
+            raise InputError(f"{name}() takes the name of a column of dates, in {self.text!r}.")
         if depth and isinstance(settings, Basis):
             raise InputError(f"{name}() gives several columns, so it cannot be inside a function.")
         return name, operand, settings
