@@ -27,6 +27,8 @@ from logreg_jax.model.fitted import Interval as Interval
 from logreg_jax.model.fitted import Model as Model
 from logreg_jax.model.sets import Models as Models
 from logreg_jax.model.sets import load as load
+from logreg_jax.model.tables import ModelTable as ModelTable
+from logreg_jax.model.tables import table as table
 from logreg_jax.report.page import write_report as write_report
 from logreg_jax.resampling.bootstrapping import Bootstrap as Bootstrap
 from logreg_jax.resampling.bootstrapping import bootstrap as bootstrap

@@ -1,6 +1,7 @@
 """Results as text, HTML and frames, and models side by side."""
 
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ import pytest
 import statsmodels.formula.api as smf
 
 import logreg_jax as lr
-from tests.support import close
+from tests.support import close, invoke
 
 RNG = np.random.default_rng(0)
 DATA = pd.DataFrame({"x": RNG.normal(size=300), "status": RNG.normal(size=300)})
@@ -76,3 +77,48 @@ def test_hundreds_of_rows_are_cut_short(model):
         for text in repr(result), result._repr_html_():
             assert "260 more rows. to_frame()" in text and "row299" not in text
     assert repr(summary).endswith("The end.") and "row299" in repr(summary.whole())
+
+
+def test_models_stand_side_by_side(model):
+    table = lr.table([lr.fit(DATA, "y ~ x"), model])
+    theirs = smf.logit(FORMULA, DATA).fit(disp=0)
+    ratio, low, high = np.exp([theirs.params.x, *theirs.conf_int().loc["x"]])
+    for text in repr(table), table.to_markdown(), table.to_latex(), table.to_html():
+        assert f"{ratio:.2f} ({low:.2f}, {high:.2f})" in text and f"{theirs.aic:.2f}" in text
+    close(table.to_frame()["(2)", "se"].to_numpy(), theirs.bse.to_numpy(), 1e-5)
+    assert np.isnan(table.to_frame().loc["status", ("(1)", "estimate")])
+    plain = lr.table({"Adjusted": model}, odds_ratios=False, digits=3)
+    assert f"{theirs.params.x:.3f} ({theirs.bse.x:.3f})" in plain.to_markdown()
+
+
+def test_a_table_hides_no_small_effect_or_missing_estimate():
+    data = DATA.assign(cents=DATA.x * 1e4, copy=DATA.x)
+    rows = {row[0]: row[1] for row in lr.table(lr.fit(data, "y ~ cents + copy")).summary().rows}
+    assert re.match(r"1\.0000?[1-9]", rows["cents"]) and rows["copy"] == "aliased"
+    assert "separated" in repr(lr.table(lr.fit(DATA.x, DATA.x > 0)))
+
+
+def test_names_stay_text_in_every_format():
+    name = "[a]|<b>_5% & $\\x\x1b"
+    table = lr.table({"<i>": lr.fit({name: DATA.x, "y": DATA.y}, "y ~ .")})
+    assert not re.search("<b>|<i>|\x1b", table.to_html() + table._repr_html_())
+    assert {len(re.findall(r"(?<!\\)\|", row)) for row in table.to_markdown().splitlines()} == {3}
+    assert r"\<b\>\_5%" in table.to_markdown()
+    assert r"\_5\% \& \$\textbackslash{}x" in table.to_latex()
+    assert not re.search(r"(?m)^ *\[|\|", table.to_latex())
+
+
+@pytest.mark.parametrize("models", [[], ["model.json"], 3])
+def test_a_table_needs_models(models):
+    with pytest.raises(lr.InputError, match="fitted models"):
+        lr.table(models)
+
+
+def test_the_command_tabulates_saved_models(model, tmp_path):
+    paths = [str(tmp_path / name) for name in ("crude.json", "full.json")]
+    crude = lr.fit(DATA, "y ~ x")
+    crude.save(paths[0]), model.save(paths[1])
+    expected = lr.table({"crude": crude, "full": model}, odds_ratios=False).to_latex()
+    assert invoke("table", *paths, "--format", "latex", "--no-odds-ratios").strip() == expected
+    with pytest.raises(lr.InputError, match="--name"):
+        invoke("table", *paths, "--name", "one")

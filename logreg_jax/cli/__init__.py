@@ -16,6 +16,7 @@ COMMANDS = {
     "evaluate": "Score a model on labelled rows, and choose its threshold.",
     "ask": "Put a question to a model: a test, a contrast, margins or effects.",
     "report": "Write one self-contained HTML page about a model.",
+    "table": "Set saved models side by side, as text, Markdown, LaTeX or HTML.",
     "gradcheck": "Verify gradients and Hessians against finite differences.",
     "run": "Run an experiment from a config.",
 }

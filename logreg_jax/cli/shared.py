@@ -15,8 +15,8 @@ from logreg_jax.runtime.display import Shown
 MODEL = Argument("model", "A file written by fit --out.")
 DATA = Argument(
     "data",
-    "A CSV, TSV, .gz, Parquet, xlsx, LIBSVM, .npy or sparse .npz file, a folder, a quoted pattern, "
-    "or - for stdin.",
+    "A CSV, TSV, .gz, Parquet, xlsx, Stata, SPSS, SAS, LIBSVM, .npy or sparse .npz file, a folder, "
+    "a quoted pattern, or - for stdin.",
 )
 OUTCOME = Argument("--outcome", "The column of labels, if not the model's own; or a .npy file.")
 WEIGHTS = Argument("--weights", "A column of weights.")

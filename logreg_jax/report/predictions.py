@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from pyarrow.compute import binary_join_element_wise as join
 
 from logreg_jax.data.files.arrow import from_numpy, is_plain, text_array
+from logreg_jax.data.files.labelled import Labelled
 from logreg_jax.data.new_rows import NewRows
 from logreg_jax.errors import InputError
 from logreg_jax.model.fitted import Model
@@ -91,8 +92,10 @@ def _decimal(values: np.ndarray) -> pa.Array:
     return pc.replace_substring(text, "nan", "") if np.isnan(values).any() else text
 
 
-def _quoted(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
+def _quoted(cells: pa.Array | pa.ChunkedArray | Labelled) -> pa.Array:
     """Copied text as CSV fields that no spreadsheet takes for a formula."""
+    if isinstance(cells, Labelled):
+        cells = text_array(cells.factor.lookup(map(str, cells.factor.levels), "").tolist())
     cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
     if not is_plain(cells.type):  # such as a UUID
         cells = text_array(["" if cell is None else str(cell) for cell in cells.to_pylist()])

@@ -16,6 +16,7 @@ from logreg_jax.data.files.cells import (
     reads_as_number,
     too_long_for_floats,
 )
+from logreg_jax.data.files.labelled import Labelled
 from logreg_jax.data.files.sources import Batch, Source
 from logreg_jax.data.table import Column, Factor, Label, ReadOptions, Table, as_factor, is_missing
 from logreg_jax.errors import InputError, listing
@@ -35,6 +36,8 @@ def parse(
     """`untyped` text is read as numbers if all of it can be, unless it is wanted `as_text`."""
     if isinstance(cells, np.ndarray | Factor):
         column = cells
+    elif isinstance(cells, Labelled):
+        column = cells.column(as_text, as_numbers)
     else:
         from logreg_jax.data.files.arrow import as_column
 

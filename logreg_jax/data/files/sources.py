@@ -15,6 +15,7 @@ import numpy as np
 
 from logreg_jax.data.files.folders import files_of, partitioned
 from logreg_jax.data.files.frames import Frame, ParquetFile, is_frame
+from logreg_jax.data.files.labelled import READERS, LabelledFile
 from logreg_jax.data.table import ReadOptions
 from logreg_jax.errors import InputError
 
@@ -22,7 +23,9 @@ SIGNATURES = {b"\x1f\x8b": ".gz", b"PAR1": ".parquet", b"PK\x03\x04": ".xlsx"}
 
 
 class Batch(NamedTuple):
-    cells: list[Any]  # for each wanted column: a NumPy array of numbers, a Factor or Arrow data
+    cells: list[
+        Any
+    ]  # for each wanted column: a NumPy array of numbers, a Factor, Labelled or Arrow
     rows: int
     options: ReadOptions
     file: str | None = None
@@ -75,7 +78,7 @@ class Source:
                 yield batch
 
     def _batches_of(self, part: Any, positions: list[int]) -> Iterator[Batch]:
-        if isinstance(part, Frame | ParquetFile):
+        if isinstance(part, Frame | ParquetFile | LabelledFile):
             for cells, rows in part.batches(positions):
                 yield Batch(cells, rows, self.options, part.label)
             return
@@ -108,6 +111,8 @@ class Source:
                 if self._given.skip_rows or self._given.skip_footer:
                     raise InputError("--skip-rows and --skip-footer do not apply to Parquet files.")
                 return ParquetFile(path)
+            if path.lower().endswith(tuple(READERS)):
+                return LabelledFile(path, self._given)
             if path.lower().endswith((".xlsx", ".xlsm")):
                 from logreg_jax.data.files.workbook import Sheet
 
