@@ -1,6 +1,7 @@
 """Stata, SPSS and SAS files give the fit of the data that was written to them."""
 
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -106,3 +107,19 @@ def test_a_damaged_file_and_a_missing_extra_are_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyreadstat", None)
     with pytest.raises(lr.InputError, match=r"\[readstat\]"):
         lr.fit(path, "y ~ x")
+
+
+def test_a_sas_catalogue_beside_the_data_gives_the_labels(tmp_path, monkeypatch):
+    """No library writes either kind of file, so a transport file and a dict stand in for them."""
+    pyreadstat.write_xport(CODES, path := str(tmp_path / "survey.sas7bdat"))
+    (tmp_path / "formats.sas7bcat").touch()
+
+    def read_data(*arguments, **keywords):
+        columns, meta = pyreadstat.read_xport(*arguments, **keywords)
+        meta.variable_to_label = {"RACE": "RACEF"}
+        return columns, meta
+
+    catalogue = SimpleNamespace(value_labels={"RACEF": LABELS["RACE"]})
+    monkeypatch.setattr(pyreadstat, "read_sas7bdat", read_data)
+    monkeypatch.setattr(pyreadstat, "read_sas7bcat", lambda path, output_format: ({}, catalogue))
+    assert lr.fit(path, "Y ~ RACE").names == ("RACE[T.black]", "RACE[T.other]")

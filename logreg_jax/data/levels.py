@@ -143,6 +143,10 @@ def find_levels(factor: Factor, levels: Sequence[Label], spell: Spelling = folde
     found = [exact.get(str(level), -1) for level in factor.levels]
     if -1 not in found:
         return found
+    if factor.values and None not in map(number_or_none, levels):
+        labels = {level for level in factor.levels if isinstance(level, str)}
+        if labels.isdisjoint(exact):  # the training rows had the bare codes
+            return find_levels(Factor(factor.codes, factor.values), levels)
     keys = Counter(map(key, levels))
     loose = {key(level): position for position, level in enumerate(levels) if keys[key(level)] == 1}
     return [exact[str(v)] if str(v) in exact else loose.get(key(v), -1) for v in factor.levels]

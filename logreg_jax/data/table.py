@@ -44,12 +44,13 @@ class Factor:
     codes: np.ndarray  # positions in `levels`, or −1 for missing
     levels: tuple[Label, ...]
     declared: bool = False  # the user set these categories and their order
+    values: tuple[Label, ...] = ()  # the number behind each level, where levels are value labels
 
     def __len__(self) -> int:
         return len(self.codes)
 
     def __getitem__(self, rows: Any) -> "Factor":
-        return Factor(self.codes[rows], self.levels, self.declared)
+        return Factor(self.codes[rows], self.levels, self.declared, self.values)
 
     def lookup(self, per_level: Any, missing: Any) -> np.ndarray:
         """One value for each row, from one for each level."""
@@ -61,7 +62,8 @@ class Factor:
             return self
         kept = ~np.array(gone, bool)
         codes = self.lookup(np.where(kept, kept.cumsum() - 1, -1), -1).astype(np.int32)
-        return Factor(codes, tuple(compress(self.levels, kept)), self.declared)
+        levels, values = (tuple(compress(each, kept)) for each in (self.levels, self.values))
+        return Factor(codes, levels, self.declared, values)
 
     def counts(self) -> np.ndarray:
         return np.bincount(np.add(self.codes, 1, dtype=np.intp), minlength=len(self.levels) + 1)[1:]

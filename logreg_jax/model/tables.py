@@ -18,17 +18,6 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 MARKDOWN = re.compile(r"[\\|*_\[\]<>`&$~]")
-FACTS: dict[str, Callable[[Model], str]] = {
-    "Outcome": lambda m: _outcome(m),
-    "Rows": lambda m: f"{m.n_used:,}",
-    "Events": lambda m: "" if m.n_events is None else f"{m.n_events:,.10g}",
-    "Log-likelihood": lambda m: number(m.loglik, 2),
-    "AIC": lambda m: number(m.aic, 2),
-    # These three are shown only if some model is unusual.
-    "Errors": lambda m: _errors(m),
-    "Penalty": lambda m: _penalty(m),
-    "Status": lambda m: "" if m.status == "converged" else m.status,
-}
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,7 +33,8 @@ class ModelTable(Shown):
         columns = [self._cells(model) for model in self.models.values()]
         names = dict.fromkeys(name for column in columns for name in column)
         rows = [[name, *(column.get(name, "") for column in columns)] for name in names]
-        facts = ([title, *map(fact, self.models.values())] for title, fact in FACTS.items())
+        known = [_facts(model) for model in self.models.values()]
+        facts = ([title, *(own[title] for own in known)] for title in known[0])
         interval = f"Odds ratio ({100 * self.level:g}% interval)"
         corner = interval if self.odds_ratios else "Estimate (std. error)"
         return Summary([], [corner, *self.models], [*rows, *(f for f in facts if any(f[1:]))])
@@ -100,21 +90,24 @@ class ModelTable(Shown):
         return str(tabulate(rows, head, style, colalign=sides, disable_numparse=True))
 
 
-def _outcome(model: Model) -> str:
-    response = "y" if model.recipe.response is None else model.recipe.response.text
-    is_share = model.method.proportions or "trials" in model.recipe.roles
-    return response if model.positive is None or is_share else f"{response} = {model.positive}"
-
-
-def _errors(model: Model) -> str:
-    kind = model.method.covariance
-    return "" if kind is None or kind == "model" else COVARIANCES.get(kind, kind)
-
-
-def _penalty(model: Model) -> str:
-    strengths = {"l1": model.method.l1, "l2": model.method.l2}
-    penalties = ", ".join(f"{name}={value:g}" for name, value in strengths.items() if value)
-    return "Firth" if model.method.firth else penalties
+def _facts(model: Model) -> dict[str, str]:
+    """The rows below the coefficients. One that is blank for every model is left out."""
+    method, recipe = model.method, model.recipe
+    outcome = "y" if recipe.response is None else recipe.response.text
+    if not (model.positive is None or method.proportions or "trials" in recipe.roles):
+        outcome += f" = {model.positive}"
+    errors, strengths = method.covariance or "none", {"l1": method.l1, "l2": method.l2}
+    penalty = ", ".join(f"{name}={value:g}" for name, value in strengths.items() if value)
+    return {
+        "Outcome": outcome,
+        "Rows": f"{model.n_used:,}",
+        "Events": "" if model.n_events is None else f"{model.n_events:,.10g}",
+        "Log-likelihood": number(model.loglik, 2),
+        "AIC": number(model.aic, 2),
+        "Errors": "" if errors == "model" else COVARIANCES.get(errors, errors),
+        "Penalty": "Firth" if method.firth else penalty,
+        "Status": "" if model.status == "converged" else model.status,
+    }
 
 
 def table(

@@ -73,15 +73,13 @@ class LabelledFile:
         labels = self._label_sets.get(self._meta.variable_to_label.get(name), {})
         stored = self._meta.readstat_variable_types[name]
         if stored == "string":  # all three programs write missing text as blank
-            return as_arrow([labels.get(value, value) or None for value in values])
+            return _with_nulls([labels.get(value, value) or None for value in values])
         try:
             codes = np.array(values, np.float32 if stored == "float" else float)
         except TypeError:  # dates and times
             return from_python(list(values))
         if labels:
-            markers = [
-                code for code in map(number_or_none, self._options.missing) if code is not None
-            ]
+            markers = np.array([*map(number_or_none, self._options.missing)], float)
             return _labelled(np.where(np.isin(codes, markers), np.nan, codes), labels)
         is_whole = (abs(codes) < 2**53).all() and (codes == np.rint(codes)).all()
         return from_numpy(codes.astype(np.int64) if is_whole else codes)  # ids keep their digits
@@ -89,17 +87,19 @@ class LabelledFile:
 
 def _labelled(codes: np.ndarray, labels: dict[Label, str]) -> Labelled:
     plain, uses = as_factor(codes), Counter(labels.values())
-    names = {
+    names: dict[Label, Label] = {
         code: text.strip() if uses[text] == 1 else f"{text} ({code:g})"  # codes stay distinct
         for code, text in labels.items()
         if not isinstance(code, str) and text.strip()
     }
     levels = tuple(names.get(code, code) for code in plain.levels)
     is_covered = all(code in names for code in plain.levels)
-    return Labelled(codes, Factor(plain.codes, levels, declared=True), is_covered)
+    return Labelled(
+        codes, Factor(plain.codes, levels, declared=True, values=plain.levels), is_covered
+    )
 
 
-def as_arrow(texts: list[str | None]) -> Any:
+def _with_nulls(texts: list[str | None]) -> Any:
     """Text with nulls, without the import of pandas that `pyarrow.array` makes."""
     import pyarrow as pa
 

@@ -23,9 +23,7 @@ SIGNATURES = {b"\x1f\x8b": ".gz", b"PAR1": ".parquet", b"PK\x03\x04": ".xlsx"}
 
 
 class Batch(NamedTuple):
-    cells: list[
-        Any
-    ]  # for each wanted column: a NumPy array of numbers, a Factor, Labelled or Arrow
+    cells: list[Any]  # for each wanted column: NumPy numbers, a Factor, Labelled or Arrow data
     rows: int
     options: ReadOptions
     file: str | None = None

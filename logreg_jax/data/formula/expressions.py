@@ -190,9 +190,11 @@ class _Evaluation:
 
 
 def as_numbers(column: Column, name: str) -> np.ndarray:
-    """A factor will do if its levels are numbers or truth values."""
+    """A factor will do if its levels are numbers or truth values, or label numbers."""
     if not isinstance(column, Factor):
         return column
+    if column.values:
+        return column.lookup(column.values, np.nan)
     words = {"true": 1.0, "false": 0.0} | dict.fromkeys(DOUBTFUL, np.nan)
     values = [words.get(str(level).lower(), number_or_none(level)) for level in column.levels]
     if None in values:
