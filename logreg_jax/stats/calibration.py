@@ -56,7 +56,7 @@ def bands(scored: Scored) -> Iterator[Band | None]:
         if model is None or model.status != "converged" or model.covariance_root is None:
             yield None
             continue
-        grid = np.linspace(*np.quantile(z, [0.005, 0.995]), 100)
+        grid = np.linspace(np.quantile(z, 0.005), np.quantile(z, 0.995), 100)
         curve = model.predict_interval(np.c_[grid, grid**2], unseen="empty")
         yield Band(Binary().probabilities(grid), curve.probability, curve.low, curve.high)
 

@@ -41,7 +41,8 @@ class Scored:
         """The independent observations among some rows."""
         if self.counted:
             return float(self.rows.weights @ among)
-        return np.count_nonzero(among if self.units is None else np.bincount(self.units, among))
+        present = among if self.units is None else np.bincount(self.units, among)
+        return float(np.count_nonzero(present))
 
     def standard_error(self, influence: np.ndarray) -> float:
         """Of a statistic that a unit of each row's weight moves by `influence`."""
