@@ -86,7 +86,7 @@ def test_dates_in_the_usual_spellings(rows, tmp_path, style):
     written = rows.assign(d=rows.d.dt.strftime(style)) if style else rows
     written.to_csv(file := tmp_path / "rows.csv", index=False)
     days = (rows.d - pd.Timestamp("1970-01-01")).dt.days
-    expected = np.c_[days, rows.d.dt.year, rows.d.dt.month, rows.d.dt.weekday + 1]
+    expected = np.c_[days, rows.d.dt.year, rows.d.dt.month, rows.d.dt.day_of_week + 1]
     doubtful = rows.d.dt.day <= 12
     for data in (written, file):
         model = saved(lr.fit(data, "y ~ days(d) + year(d) + month(d) + weekday(d)"), tmp_path)
@@ -107,7 +107,7 @@ def test_day_and_month_are_never_guessed(rows):
 
 def test_the_effect_of_a_date_is_per_day(rows):
     dated = lr.fit(rows, "y ~ ns(days(d), 3) + C(weekday(d))")
-    numbered = rows.assign(d=(rows.d - rows.d.min()).dt.days, w=rows.d.dt.weekday)
+    numbered = rows.assign(d=(rows.d - rows.d.min()).dt.days, w=rows.d.dt.day_of_week)
     expected = lr.marginal_effects(lr.fit(numbered, "y ~ ns(d, 3) + C(w)"), numbered)
     close(lr.marginal_effects(dated, rows)["d"][:2], expected["d"][:2], 1e-6)
 

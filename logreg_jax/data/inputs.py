@@ -359,7 +359,8 @@ def _read_columns(
         as_text |= design.text_columns
         numeric |= set(design.variables) - as_text
     table = read(source, list(names), as_text, numeric)
-    dates = read_dates(table, date_orders(formula.expressions, fitted.dates if fitted else {}))
+    orders = date_orders(formula.expressions, fitted.dates if fitted else {})
+    dates = read_dates(table, orders, pooled=True)
     return table if design is None else design.blank_unknown(table, only_doubtful=True), dates
 
 

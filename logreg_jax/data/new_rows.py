@@ -107,7 +107,7 @@ def _from_table(
     as_text, start = design.text_columns.union(*(own.text_columns for own in named)), 0
     dates = date_orders([*(part.expression for part in design.parts), *named], dates)
     for table, batch in tables(source, names, as_text, set(names) - as_text, extra):
-        dates = read_dates(table, dates)
+        dates = read_dates(table, dates, pooled=False)
         table = design.blank_unknown(table, only_doubtful=unseen != "empty")
         complete = table.complete()
         shift = None if named else _offset_rows(offset, start, table.n, last=False)

@@ -115,7 +115,7 @@ def _whole(name: str, value: object, least: int, most: int) -> int:
 
 def _pooled(x: np.ndarray, width: int, name: str) -> np.ndarray:
     """Every process's finite values, in order."""
-    x = np.sort(np.concatenate(processes.gather(x[np.isfinite(x)])))
+    x = np.sort(processes.concatenate(x[np.isfinite(x)]))
     if (distinct := np.count_nonzero(np.diff(x)) + 1) <= width:
         raise InputError(
             f"{name} needs more than {width} different values, but there are {distinct}. "

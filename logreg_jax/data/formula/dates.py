@@ -39,12 +39,15 @@ def date_part(function: str, days: np.ndarray) -> np.ndarray:
     return part(np.floor(days.real).astype(int)) + (days - days.real) / length
 
 
-def read_dates(table: Table, orders: Mapping[str, str]) -> dict[str, str]:
-    """Turn these columns into days. Returns their orders, with those that the dates settled."""
-    return {name: _read_column(table, name, order) for name, order in orders.items()}
+def read_dates(table: Table, orders: Mapping[str, str], pooled: bool) -> dict[str, str]:
+    """Turn these columns into days. Returns their orders, with those that the dates settled.
+
+    If `pooled`, every process calls this once, and the dates of all of them count.
+    """
+    return {name: _read_column(table, name, order, pooled) for name, order in orders.items()}
 
 
-def _read_column(table: Table, name: str, order: str) -> str:
+def _read_column(table: Table, name: str, order: str, pooled: bool) -> str:
     factor = as_factor(table.columns[name])
     known = [str(level).strip().lower() not in DOUBTFUL for level in factor.levels]
     factor = factor.without((~np.array(known, bool) | (factor.counts() == 0)).tolist())
@@ -60,7 +63,8 @@ def _read_column(table: Table, name: str, order: str) -> str:
 
     impossible = np.isnan(days)
     refuse(impossible.all(axis=1), "is not a date with a four-digit year, such as 2024-01-31")
-    if not order and (against := sum(processes.gather(impossible.sum(axis=0)))).any():
+    against = processes.total(impossible.sum(axis=0)) if pooled else impossible.sum(axis=0)
+    if not order and against.any():
         order = ORDERS[np.argmin(against)]
     if order:
         refuse(impossible[:, ORDERS.index(order)], f"does not have the column's order, {order}")
