@@ -122,6 +122,7 @@ def test_the_effect_of_a_date_is_per_day(rows):
         ("y ~ np.power(x, 2)", "I(x**2)"),
         ("y ~ x + (1 | g)", "cluster"),
         ("n > 3 ~ x", "I(n > 3)"),
+        ("y ~ I(!(n > 3))", "negation"),
         ("y ~ d", "days(d)"),
         ("y ~ days(t)", "is not a date"),
         ("y ~ ns(x)", "df or knots"),
@@ -145,3 +146,5 @@ def test_a_refusal_says_what_to_write(rows, formula, advice):
 def test_the_data_comes_first(rows):
     with pytest.raises(lr.InputError, match=re.escape("fit(data, 'y ~ x')")):
         lr.fit("y ~ x", rows)
+    with pytest.raises(lr.InputError, match="follows the data"):
+        lr.fit(formula="y ~ x", data=rows)

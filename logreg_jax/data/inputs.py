@@ -280,8 +280,8 @@ def _from_table(
     vectors |= {role: expression.evaluate(table, []) for role, expression in computed.items()}
     if formula.response is not None:
         vectors["y"] = formula.response.evaluate(table, [], learn=True)
-        if formula.response.reference and not classes:
-            vectors["y"] = formula.response.reference.declared(vectors["y"], formula.response.text)
+        if (base := formula.response.reference) and not classes:
+            vectors["y"] = base.declared(as_factor(vectors["y"]), formula.response.text)
     intercept = spec.intercept and formula.intercept
     design = design or Design.learn(formula.terms, intercept, table, whole)
     X = design.matrix(table)

@@ -81,6 +81,8 @@ class Spec(DataSpec):
                 )
             if name.rstrip("_") in ("lambda", "alpha", "C", "penalty"):  # other libraries' words
                 raise InputError(f"Unknown keyword {name!r}. Did you mean 'l2' or 'l1'?")
+            if name == "formula":
+                raise InputError("The formula follows the data, as in fit(data, 'y ~ a + b').")
             raise unknown("keyword", name, taken.__annotations__)
         if "history" not in taken.__annotations__ and callable(keywords.get("progress")):
             raise InputError("A progress callback follows one fit. Here, give True or False.")

@@ -1,7 +1,7 @@
 """R-style formulas: `y ~ a + b * c - 1`, expanded into terms."""
 
 import re
-from collections.abc import Collection, Container, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -95,7 +95,7 @@ def parse_formula(text: str, header: Header, reserved: Collection[str] = ()) -> 
     return formula._replace(roles=tuple(roles.items()))
 
 
-def role_expression(text: str, header: Container[str] = ()) -> Expression:
+def role_expression(text: str, header: Header | tuple[()] = ()) -> Expression:
     """An offset or a number of trials is a column's name, or arithmetic inside I()."""
     expression = Expression(text, text.startswith("I(") and text not in header, exact=True)
     if expression.constants:

@@ -95,6 +95,8 @@ def parse(text: str) -> Node:
         remedy = "Put unusual column names in `backticks`."
         if "%in%" in text:
             remedy = 'For %in%, write I(g == "u" | g == "v").'
+        elif re.search("!(?!=)", text):
+            remedy = "For a negation, write != or (a > b) == 0."
         raise InputError(f"Cannot read the formula term {text!r}. {remedy}") from error
 
 
