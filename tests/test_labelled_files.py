@@ -123,3 +123,12 @@ def test_a_sas_catalogue_beside_the_data_gives_the_labels(tmp_path, monkeypatch)
     monkeypatch.setattr(pyreadstat, "read_sas7bdat", read_data)
     monkeypatch.setattr(pyreadstat, "read_sas7bcat", lambda path, output_format: ({}, catalogue))
     assert lr.fit(path, "Y ~ RACE").names == ("RACE[T.black]", "RACE[T.other]")
+
+
+def test_several_files_keep_the_codes_and_their_order(tmp_path):
+    for name, outcome in ("cases", 1), ("controls", 0):
+        rows = CODES[CODES.Y.eq(outcome)]
+        pyreadstat.write_dta(rows, str(tmp_path / f"{name}.dta"), variable_value_labels=LABELS)
+    model = lr.fit(tmp_path, "Y ~ I(RACE)")
+    assert model.positive == "ill"
+    close(model.coef, [expected("Y ~ RACE").params.RACE], 1e-5)

@@ -161,6 +161,7 @@ class _Growing:
         self.last: Column | None = None  # stored only when another follows
         self.has_numbers = self.has_text = self._declared = False
         self._levels: dict[Label, int] = {}
+        self._values: dict[Label, Label] = {}  # behind value labels
 
     def append(self, column: Column) -> None:
         if self.last is None:
@@ -185,6 +186,7 @@ class _Growing:
     def _store(self, column: Column) -> None:
         if not self.has_numbers:
             factor = as_factor(column)
+            self._values.update(zip(factor.levels, factor.values, strict=False))
             codes = [self._levels.setdefault(level, len(self._levels)) for level in factor.levels]
             self._spool.append(factor.lookup(codes, -1).astype(np.int32))
         elif isinstance(column, Factor):
@@ -205,7 +207,18 @@ class _Growing:
         if self.last is not None:
             return self.last
         values = self._spool.finish(out)
-        return values if self.has_numbers else Factor(values, tuple(self._levels), self._declared)
+        if self.has_numbers:
+            return values
+        factor = Factor(values, tuple(self._levels), self._declared)
+        return _by_value(factor, self._values) if len(self._values) == len(self._levels) else factor
+
+
+def _by_value(factor: Factor, values: dict[Label, Label]) -> Factor:
+    """Value labels from several files, in the order of their codes and not of the files."""
+    levels = tuple(sorted(factor.levels, key=values.__getitem__))
+    positions = {level: at for at, level in enumerate(levels)}
+    codes = factor.lookup(map(positions.get, factor.levels), -1).astype(np.int32)
+    return Factor(codes, levels, factor.declared, tuple(values[level] for level in levels))
 
 
 def _float_type(numbers: np.ndarray) -> np.dtype:
