@@ -91,6 +91,64 @@ def inference():
     )
 
 
+def questions():
+    """1M×50, from fitted models. statsmodels' margins get 100k rows, to fit in memory."""
+    import statsmodels.api as sm
+
+    X, y = data.dense(10**6, 50)
+    A, groups = sm.add_constant(X), np.arange(len(y)) % 20
+    model = lr.fit(X, y, covariance="HC0")
+    theirs = sm.Logit(y, A).fit(disp=0, cov_type="HC0")
+    classes = y + (np.random.default_rng(0).random(len(y)) < expit(X[:, 0]))
+    several, few = lr.fit(X, classes, multinomial=True), slice(100_000)
+    small = lr.fit(X[few], y[few]), sm.Logit(y[few], A[few]).fit(disp=0)
+    fewer = slice(5000)  # statsmodels differentiates a multinomial's margins numerically
+    tiny = lr.fit(X[fewer], classes[fewer], multinomial=True)
+    their_tiny = sm.MNLogit(classes[fewer], A[fewer]).fit(disp=0)
+
+    def their_margins():
+        settings = (np.c_[A[:, :1], np.full(len(A), value), A[:, 2:]] for value in (0, 1))
+        return [theirs.get_prediction(rows, average=True).se for rows in settings]
+
+    for title, ours, peer in [
+        (
+            "Wald test of 10 coefficients",
+            lambda: lr.wald_test(model, model.names[:10]),
+            lambda: theirs.wald_test(np.eye(51)[1:11], scalar=True),
+        ),
+        (
+            "Wald tests of all 50 terms",
+            lambda: lr.term_tests(model, X, y),
+            lambda: theirs.wald_test_terms(scalar=True),
+        ),
+        ("A contrast", lambda: lr.contrast(model, X[0], X[1]), lambda: theirs.t_test(A[0] - A[1])),
+        (
+            "Margins at two values",
+            lambda: lr.margins(model, X, y, at={"x0": [0, 1]}),
+            their_margins,
+        ),
+        ("Margins over 20 groups", lambda: lr.margins(model, X, y, over=groups), None),
+        (
+            "Risk ratios over 20 groups",
+            lambda: lr.marginal_effects(model, X, y, over=groups, scale="ratio"),
+            None,
+        ),
+        (
+            "Effects at a value, 100k rows",
+            lambda: lr.marginal_effects(small[0], X[few], y[few], at={"x0": 1}),
+            lambda: small[1].get_margeff(atexog={1: 1}),
+        ),
+        ("Multinomial effects", lambda: lr.marginal_effects(several, X, classes), None),
+        (
+            "Multinomial effects, 5k rows",
+            lambda: lr.marginal_effects(tiny, X[fewer], classes[fewer]),
+            their_tiny.get_margeff,
+        ),
+        ("Multinomial prediction intervals", lambda: several.predict_interval(X), None),
+    ]:
+        compare(title, ours, peer, "statsmodels")
+
+
 def separation():
     X, y = data.dense(200_000, 100)
     dummy = X.copy()
@@ -170,7 +228,7 @@ def grid():
 
 
 def main():
-    parts = {part.__name__: part for part in (inference, separation, minibatch, grid)}
+    parts = {part.__name__: part for part in (inference, questions, separation, minibatch, grid)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; all by default")
     warnings.simplefilter("ignore")

@@ -11,6 +11,7 @@ import statsmodels.formula.api as smf
 from scipy import stats
 
 import logreg_jax as lr
+from logreg_jax.report import canvas, plots
 from tests.support import REFERENCE, close, invoke, simulate, simulate_classes
 
 FORMULA = "y ~ a * g + b"
@@ -101,7 +102,9 @@ def test_what_the_data_cannot_determine_has_a_reason(table):
 
 
 @pytest.mark.parametrize("outcome", ["y", "k"])
-@pytest.mark.parametrize("terms", ["a * g + b + I(a**2)"])
+@pytest.mark.parametrize(
+    "terms", ["a * g + b + I(a**2)", "ns(a, 3) * g + poly(b, 2)", "bs(a, 4) + g + b"]
+)
 def test_averages_are_those_of_predictions(table, outcome, terms):
     model = lr.fit(
         table, f"{outcome} ~ {terms}", weights="w", cluster="id", multinomial=outcome == "k"
@@ -167,6 +170,29 @@ def test_the_command_asks_a_saved_model(table, tmp_path):
     header, first, *_ = invoke("predict", saved, data, "--interval").splitlines()
     cell = dict(zip(header.split(","), first.split(","), strict=True))["high_1"]
     close(float(cell), model.predict_interval(data).high[0, 1])
+
+
+def test_a_spline_is_one_term_and_a_cut_gives_contrasts(table):
+    model = lr.fit(table, "y ~ ns(a, 3) + cut(b, [0, 4.5, 5.5, 10])", covariance="HC0")
+    assert [row.df for row in lr.term_tests(model, table).values()] == [3, 2]
+    inner = np.linalg.solve(model.covariance[1:4, 1:4], model.coef[:3])
+    close(lr.wald_test(model, "a").statistic, model.coef[:3] @ inner)
+    means = lr.margins(model, table, at={"b": [4, 5, 6]})
+    effects = lr.marginal_effects(model, table).to_frame()
+    close(effects.effect[1:], means.probability[1:] - means.probability[0])
+    close(means.to_frame().se, means.se)
+
+
+@pytest.mark.parametrize("outcome", ["y", "k"])
+def test_effect_curves_by_group_are_predictions(table, outcome):
+    model = lr.fit(table, f"{outcome} ~ a * g", multinomial=outcome == "k")
+    ax = plots.effect_curve(model, "a", table, ax=canvas.new_axes(), over="g")
+    *_, last = curves = [line for line in ax.lines if "g=" in line.get_label()]
+    assert len(curves) == len(ax.collections) == 3 * model.family.outputs
+    expected = model.predict_proba(pd.DataFrame({"a": last.get_xdata(), "g": "r"}))
+    close(last.get_ydata(), np.atleast_2d(expected.T)[-1])
+    ax = plots.effect_curve(model, "g", table, ax=canvas.new_axes(), over="a")
+    assert len(ax.lines) == 3 * model.family.outputs
 
 
 def test_bad_questions_are_refused(table):

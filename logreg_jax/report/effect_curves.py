@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from logreg_jax.data.dataset import Dataset
 from logreg_jax.data.new_rows import NewRows
 from logreg_jax.data.table import Column, Factor, Table
-from logreg_jax.errors import unknown
+from logreg_jax.errors import InputError, unknown
 from logreg_jax.model.fitted import Model
 from logreg_jax.report.canvas import label, legend, prepared
 from logreg_jax.runtime.matrices import dense_rows
@@ -23,10 +23,15 @@ def effect_curve(
     data: Any,
     y: Any = None,
     ax: Axes | None = None,
+    *,
+    over: str | None = None,
     **keywords: Unpack[Revisiting],
 ) -> Axes:
-    """Other variables are at their medians or commonest levels. Ticks mark the outcomes."""
-    return EffectCurves(model, dataset_for(model, data, y, keywords)).draw(variable, ax)
+    """Other variables are at their medians or commonest levels. Ticks mark the outcomes.
+
+    `over` draws a curve for each level of a second variable, or for each of its quartiles.
+    """
+    return EffectCurves(model, dataset_for(model, data, y, keywords)).draw(variable, ax, over)
 
 
 class EffectCurves:
@@ -55,9 +60,9 @@ class EffectCurves:
             held["the offset"] = ", ".join(f"{value:,.6g}" for value in np.ravel(self._offset))
         return held
 
-    def _rows(self, variable: str, values: Column) -> NewRows:
+    def _rows(self, variable: str, values: Column, held: dict[str, Column]) -> NewRows:
         same = np.zeros(len(values), int)
-        columns = {name: column[same] for name, column in self._typical.items()}
+        columns = {name: column[same] for name, column in (self._typical | held).items()}
         columns[variable] = values
         if self._design is None:
             X = np.column_stack(list(columns.values()))  # type: ignore[arg-type]
@@ -75,40 +80,62 @@ class EffectCurves:
             return list(self.columns)
 
         def swing(name: str) -> float:
-            p = self._probabilities(self._rows(name, _grid(self.columns[name], 5, 0.05)))
+            p = self._probabilities(self._rows(name, _grid(self.columns[name], 5, 0.05), {}))
             return float(np.nan_to_num(np.fmax.reduce(p) - np.fmin.reduce(p)).max())
 
         chosen = sorted(list(self.columns)[:500], key=swing, reverse=True)[:count]
         return [name for name in self.columns if name in chosen]
 
-    def draw(self, variable: str, ax: Axes | None) -> Axes:
-        if variable not in self.columns:
-            raise unknown("variable", variable, self.columns)
-        model, column, event = self._model, self.columns[variable], self._model.positive
+    def draw(self, variable: str, ax: Axes | None, over: str | None = None) -> Axes:
+        for name in {variable, over or variable} - self.columns.keys():
+            raise unknown("variable", name, self.columns)
+        if over == variable:
+            raise InputError(f"over must be another variable than {variable!r}.")
+        column, event = self.columns[variable], self._model.positive
         ax = prepared(ax, "", variable, "probability" + ("" if event is None else f" of {event}"))
         grid = _grid(column, GRID, 0.0)
-        rows, discrete = self._rows(variable, grid), isinstance(grid, Factor) or len(grid) <= 2
+        discrete = isinstance(grid, Factor) or len(grid) <= 2
         x = np.arange(len(grid)) if isinstance(grid, Factor) else grid
-        lines = ax.plot(x, self._probabilities(rows), "o" if discrete else "-")
+        groups = {"": {}} if over is None else _groups(over, self.columns[over])
+        for place, (group, held) in enumerate(groups.items()):
+            aside = discrete * (np.ptp(x) / len(x)) * 0.4 * ((place + 0.5) / len(groups) - 0.5)
+            self._curves(ax, x + aside, self._rows(variable, grid, held), group, discrete)
         if discrete:
             names = [f"{value:g}" for value in x]
             if isinstance(grid, Factor):
                 names = [str(grid.levels[code]) for code in grid.codes]
             ax.set_xticks(x, [label(name) for name in names], rotation=45 if len(x) > 4 else 0)
             ax.margins(x=0.2)
-        if event is None:
-            for line, name in zip(lines, model.classes, strict=True):
-                line.set_label(label(name))
-        elif model.covariance_root is not None:
-            band = model.interval_of(rows, 0.95)
-            if discrete:
-                ax.vlines(x, band.low, band.high)
-            else:
-                ax.fill_between(x, band.low, band.high, alpha=0.25, linewidth=0)
         if not (discrete or event is None or isinstance(column, Factor)):
             every = slice(None, None, max(len(self._y) // 800, 1))
             ax.plot(column[every], self._y[every], "|", color="#333333", alpha=0.25)
         return legend(ax)
+
+    def _curves(self, ax: Axes, x: np.ndarray, rows: NewRows, group: str, discrete: bool) -> None:
+        """One for each class that is modelled, with its 95% band."""
+        model = self._model
+        lines = ax.plot(x, self._probabilities(rows), "o" if discrete else "-")
+        for line, name in zip(lines, model.classes if len(lines) > 1 else [""], strict=True):
+            line.set_label(label(", ".join(filter(None, [str(name), group]))))
+        if model.covariance_root is None:
+            return
+        band = model.interval_of(rows, 0.95)
+        for line, low, high in zip(lines, *np.atleast_2d(band.low.T, band.high.T), strict=True):
+            if discrete:
+                ax.vlines(x, low, high, color=line.get_color())
+            else:
+                ax.fill_between(x, low, high, color=line.get_color(), alpha=0.25, linewidth=0)
+
+
+def _groups(name: str, column: Column) -> dict[str, dict[str, Column]]:
+    """By its label, one row for each level, for each of a few values, or for each quartile."""
+    if isinstance(values := _grid(column, GRID, 0.0), Factor):
+        return {
+            f"{name}={values.levels[c]}": {name: values[[i]]} for i, c in enumerate(values.codes)
+        }
+    if len(values) > 5:
+        values = np.quantile(np.asarray(column), [0.25, 0.5, 0.75], method="lower")
+    return {f"{name}={value:g}": {name: np.array([value])} for value in values}
 
 
 def _typical(column: Column) -> Column:

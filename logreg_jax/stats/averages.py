@@ -11,6 +11,7 @@ from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from logreg_jax.core import sums
 from logreg_jax.core.families import Binary
@@ -53,7 +54,7 @@ class Mean(NamedTuple):
     def log(self) -> "Mean":
         return Mean(np.log(self.value), self.gradient / self.value[..., None], self.reason)
 
-    def unless(self, groups: np.ndarray | bool, reason: np.ndarray | str) -> "Mean":
+    def unless(self, groups: ArrayLike, reason: np.ndarray | str) -> "Mean":
         return self._replace(reason=np.where(groups, reason, self.reason))
 
     def with_errors(self, model: Model) -> tuple[np.ndarray, np.ndarray]:
@@ -276,7 +277,7 @@ class Average:
         here, units = self._here, np.eye(len(self._classes))
         bends = [[self._pulled(here.bend(c, u), self._set) for u in units] for c in self._classes]
         slopes = [self._groups.mean(here.slope_of(c)) for c in self._classes]
-        return np.array(slopes), np.moveaxis(bends, 1, -1)
+        return np.array(slopes), np.moveaxis(np.array(bends), 1, -1)
 
 
 def averages(

@@ -205,7 +205,7 @@ def _equations(model: Model, text: str) -> np.ndarray:
         else:
             sides[-1][range(shape[0]), places[name]] += float(sign + (factor or "1"))
         if (at := found.end()) == len(text):
-            return np.vstack(np.diff(sides, axis=0) if len(sides) > 1 else sides)
+            return np.diff(sides, axis=0).reshape(-1, shape[1]) if len(sides) > 1 else sides[0]
         if text[at] == "=":
             sides.append(np.zeros(shape))
             at += 2 if text.startswith("==", at) else 1
