@@ -19,6 +19,7 @@ from logreg_jax.core.terms import Logistic, Softmax
 from logreg_jax.data.files.frames import as_cells
 from logreg_jax.data.files.reading import parse
 from logreg_jax.data.files.sources import is_table
+from logreg_jax.data.formula.dates import read_dates
 from logreg_jax.data.formula.expressions import as_numbers
 from logreg_jax.data.levels import find_levels, in_order
 from logreg_jax.data.spec import Vector
@@ -187,7 +188,10 @@ class Average:
         column: Column = same
         if design is not None and name not in design.variables:
             raise unknown("variable", name, design.variables)
-        if design is None or name not in design.text_columns:
+        if name in (orders := self.model.recipe.dates):
+            read_dates(dated := Table({name: same}, 1, range(1)), {name: orders[name]})
+            column = dated.columns[name]
+        elif design is None or name not in design.text_columns:
             column = as_numbers(same, name).astype(float)
             if not np.isfinite(column).all():
                 raise InputError(f"at sets {name} to {value!r}, which is not a finite number.")
