@@ -189,7 +189,9 @@ class Average:
         if design is not None and name not in design.variables:
             raise unknown("variable", name, design.variables)
         if name in (orders := self.model.recipe.dates):
-            read_dates(dated := Table({name: same}, 1, range(1)), {name: orders[name]})
+            read_dates(
+                dated := Table({name: same}, 1, range(1)), {name: orders[name]}, pooled=False
+            )
             column = dated.columns[name]
         elif design is None or name not in design.text_columns:
             column = as_numbers(same, name).astype(float)
