@@ -110,6 +110,8 @@ def test_the_effect_of_a_date_is_per_day(rows):
     numbered = rows.assign(d=(rows.d - rows.d.min()).dt.days, w=rows.d.dt.day_of_week)
     expected = lr.marginal_effects(lr.fit(numbered, "y ~ ns(d, 3) + C(w)"), numbered)
     close(lr.marginal_effects(dated, rows)["d"][:2], expected["d"][:2], 1e-6)
+    [at] = lr.margins(dated, rows, at={"d": ["1 May 1970"]}).values()
+    close(at.probability, dated.predict_proba(rows.assign(d="1970-05-01")).mean())
 
 
 @pytest.mark.parametrize(

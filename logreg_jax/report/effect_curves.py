@@ -109,6 +109,9 @@ class EffectCurves:
         if not (discrete or event is None or isinstance(column, Factor)):
             every = slice(None, None, max(len(self._y) // 800, 1))
             ax.plot(column[every], self._y[every], "|", color="#333333", alpha=0.25)
+        if variable in self._model.recipe.dates and not discrete:  # Matplotlib counts from 1970 too
+            ax.xaxis_date()
+            ax.tick_params(axis="x", rotation=45)
         return legend(ax)
 
     def _curves(self, ax: Axes, x: np.ndarray, rows: NewRows, group: str, discrete: bool) -> None:
