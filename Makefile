@@ -3,7 +3,8 @@ PYTHON311 ?= python3.11
 PYTHON312 ?= python3.12
 VENV ?= .venv
 BIN = $(VENV)/bin
-PYTEST = $(BIN)/pytest -q -n 2 --dist loadfile
+# Two workers fill two cores, on which idle BLAS threads would only spin.
+PYTEST = OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 
 .PHONY: demo test test-oldest test-newest test-accelerator check-cuda lint bench
 

@@ -1,7 +1,7 @@
 """`fit_many` against loops of scikit-learn's solvers: python -m benchmarks.probes
 
-Each solver gets the loosest tolerance that brings every timed target within the gap. Its loop is
-timed on every eighth target, and scaled.
+Each solver gets the loosest tolerance that brings every timed target within the gap, and the better
+of one BLAS thread and all. Its loop is timed on every sixteenth target, and scaled.
 """
 
 import warnings
@@ -9,11 +9,12 @@ from functools import partial
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
+from threadpoolctl import threadpool_limits
 
 import logreg_jax as lr
 from benchmarks.race import best_time, timed
 
-ROWS, COLUMNS, TARGETS, GAP = 18_000, 320, 96, 1e-8
+ROWS, COLUMNS, TARGETS, GAP, EVERY = 18_000, 320, 96, 1e-8, 16
 
 
 def workloads():
@@ -47,17 +48,19 @@ def loop(X, Y, solver, tol):
 def main():
     warnings.simplefilter("ignore")
     for title, X, Y in workloads():
-        some = Y[:, ::8]
+        some = Y[:, ::EVERY]
         optima = [lr.fit(X, y, l2=1.0, tol=1e-8) for y in some.T]
         first, many = timed(fit := partial(lr.fit_many, X, Y, l2=1.0))
         ours = min(first, best_time(fit, seconds=2))
-        reached = gap(X, some, [(m.coef, m.intercept) for m in many.models[::8]], optima)
+        reached = gap(X, some, [(m.coef, m.intercept) for m in many.models[::EVERY]], optima)
         print(f"{title}: fit_many {ours:.2f} s (first {first:.2f} s), gap {reached:.0e}")
         for solver in ("lbfgs", "newton-cg", "newton-cholesky"):
             for tol in 10.0 ** -np.arange(4, 11):
-                seconds, fits = timed(loop, X, some, solver, tol)
+                with threadpool_limits(1):
+                    seconds, fits = timed(loop, X, some, solver, tol)
                 if gap(X, some, fits, optima) <= GAP:
-                    print(f"  {solver:16}{8 * seconds:6.1f} s: {8 * seconds / ours:.1f}x")
+                    seconds = EVERY * min(seconds, timed(loop, X, some, solver, tol)[0])
+                    print(f"  {solver:16}{seconds:6.1f} s: {seconds / ours:.1f}x")
                     break
 
 

@@ -17,7 +17,7 @@ from logreg_jax.core.families import Binary, Multinomial
 from logreg_jax.core.penalties import Penalty
 from logreg_jax.rows import Rows, opening, strips
 from logreg_jax.rows.piece import Piece, sum_compiled
-from logreg_jax.rows.shuffling import Batches
+from logreg_jax.rows.batches import Batches
 from logreg_jax.runtime import machine
 from logreg_jax.runtime.machine import Tiling
 from logreg_jax.solvers import minimise
@@ -79,10 +79,10 @@ def test_solvers_lower_with_full_precision(plan, platform, dtype):
             sum_compiled.trace(rows, sums.second_order, (family, theta), np.int32(1)), platform
         )
         if isinstance(solver, Optax):
-            batches = Batches(X.reshape(16, 256, 4), y.reshape(16, 256), None, None)
-            assert_precise(
-                train_on.trace(solver, objective, state.inner, batches, centre, 4000, 1.0), platform
-            )
+            stacks, present = (X.reshape(16, 256, 4), PerRow(y.reshape(16, 256))), y == 0
+            scale = np.ones(16, dtype)
+            batches = Batches(*stacks, None, present.reshape(16, 256), centre, scale, 256)
+            assert_precise(train_on.trace(solver, objective, state.inner, batches, 16), platform)
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])

@@ -295,6 +295,8 @@ def averages(
     values = [dict.fromkeys(np.array(each, object).ravel().tolist()) for each in at.values()]
     if not 0 < (count := math.prod(map(len, values))) <= MOST_SETTINGS:
         raise InputError(f"at gives {count:,} settings, but must give 1 to {MOST_SETTINGS:,}.")
+    if isinstance(over, list | tuple) and len(over) < 5 and {*map(type, over)} == {str}:
+        raise InputError("over takes one column's name, or a label for each row. Combine columns.")
     of_array = isinstance(over, str) and over in model.names and not is_table(data)
     if over is not None and not of_array:
         keywords = keywords | {"ids": over}  # ids are read beside the rows, and drop none
