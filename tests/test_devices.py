@@ -16,8 +16,8 @@ from logreg_jax.core.blocks import PerRow
 from logreg_jax.core.families import Binary, Multinomial
 from logreg_jax.core.penalties import Penalty
 from logreg_jax.rows import Rows, opening, strips
-from logreg_jax.rows.piece import Piece, sum_compiled
 from logreg_jax.rows.batches import Batches
+from logreg_jax.rows.piece import Piece, sum_compiled
 from logreg_jax.runtime import machine
 from logreg_jax.runtime.machine import Tiling
 from logreg_jax.solvers import minimise
