@@ -148,5 +148,7 @@ def test_a_refusal_says_what_to_write(rows, formula, advice):
 def test_the_data_comes_first(rows):
     with pytest.raises(lr.InputError, match=re.escape("fit(data, 'y ~ x')")):
         lr.fit("y ~ x", rows)
+    with pytest.raises(lr.InputError, match=re.escape("fit(data, 'y ~ x')")):
+        lr.fit("y ~ x", data=rows)
     with pytest.raises(lr.InputError, match="follows the data"):
         lr.fit(formula="y ~ x", data=rows)

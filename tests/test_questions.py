@@ -196,7 +196,7 @@ def test_effect_curves_by_group_are_predictions(table, outcome):
 
 
 def test_a_date_can_be_set(table):
-    table = table.assign(day=np.datetime64("2020-01-01") + np.arange(400))
+    table = table.assign(day=np.datetime64("2020-01-01") + np.arange(400).astype("m8[D]"))
     model = lr.fit(table, "y ~ days(day) + a")
     found = lr.margins(model, table, at={"day": "2020-06-30"})
     close(found.probability[0], model.predict_proba(table.assign(day="2020-06-30")).mean())

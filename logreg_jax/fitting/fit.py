@@ -1,9 +1,12 @@
 """`fit`: check the options, read the data, estimate, and name the results."""
 
-from typing import Any, Unpack
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec, Unpack
 
 import numpy as np
 
+from logreg_jax.errors import InputError
 from logreg_jax.fitting.assembly import assemble
 from logreg_jax.fitting.dispatch import optimum
 from logreg_jax.fitting.estimates import Estimate
@@ -17,7 +20,22 @@ from logreg_jax.solvers.minimise import Settings, minimise
 from logreg_jax.solvers.objective import Objective
 from logreg_jax.status import Outcome
 
+P = ParamSpec("P")
 
+
+def _data_first(function: Callable[P, Model]) -> Callable[P, Model]:
+    """R's `fit("y ~ x", data=rows)` would get only Python's complaint of two values for `data`."""
+
+    @wraps(function)
+    def checked(*args: P.args, **keywords: P.kwargs) -> Model:
+        if args and "data" in keywords:
+            raise InputError(f"The data comes first, as in fit(data, {args[0]!r:.80}).")
+        return function(*args, **keywords)
+
+    return checked
+
+
+@_data_first
 def fit(data: Any, y: Any = None, **keywords: Unpack[FitKeywords]) -> Model:
     """Fit a logistic regression.
 
