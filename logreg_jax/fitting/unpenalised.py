@@ -123,7 +123,11 @@ class _Search:
         possible = separation.candidates(rows, family)
         known = np.zeros_like(possible) if self.found is None else self.found.separated
         moving, lead = (rows.map(sums.margins, family, vector) for vector in (step, theta))
-        hints = [theta, step] if self.found is None else [self.found.direction]
+        hints = [theta, step]
+        if self.found is not None:
+            # θ now ignores the known margins, so enough of their direction must make up for it.
+            behind = max(processes.gather(float(-lead[known].min(initial=0))))
+            hints = [self.found.direction, theta + (1 + 2 * behind) * self.found.direction]
 
         def among(suspects: np.ndarray) -> Separation | None:
             suspects = possible & (known | suspects)
