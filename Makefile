@@ -6,7 +6,7 @@ BIN = $(VENV)/bin
 # Two workers fill two cores, on which idle BLAS threads would only spin.
 PYTEST = OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 
-.PHONY: demo test test-oldest test-newest test-accelerator check-cuda lint bench
+.PHONY: demo test test-oldest install-newest test-newest test-accelerator check-cuda lint bench
 
 demo: $(VENV)/.base
 	$(BIN)/logreg fit examples/default.csv "default ~ balance + income_k + student"
@@ -21,8 +21,11 @@ test-oldest:
 	$(MAKE) lint test PYTHON=$(PYTHON311) VENV=.venv311 PINS="$(OLDEST)"
 
 # The newest jax needs Python 3.12.
-test-newest:
-	$(MAKE) test PYTHON=$(PYTHON312) VENV=.venv312 PINS="--upgrade jax scikit-learn"
+install-newest:
+	$(MAKE) .venv312/.test PYTHON=$(PYTHON312) VENV=.venv312 PINS="--upgrade jax scikit-learn"
+
+test-newest: install-newest
+	$(MAKE) test VENV=.venv312
 
 # The path that a GPU or TPU takes, on the CPU.
 FITS = $(patsubst %,tests/test_%.py,reference hard_data solvers resampling minibatch)

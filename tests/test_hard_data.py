@@ -303,10 +303,3 @@ def test_a_level_that_starts_beyond_all_curvature_is_fetched_back():
     model = lr.fit(X, y, init=([0, -2000], 0), max_steps=500)
     assert model.status == "converged"
     close(model.coef, lr.fit(X, y).coef)
-
-
-def test_complete_separation_that_is_found_in_two_parts_needs_no_linear_program(monkeypatch):
-    monkeypatch.setattr("scipy.optimize.linprog", None)
-    X = np.random.default_rng(0).normal(size=(10_000, 200))
-    model = lr.fit(X, X[:, :3].sum(axis=1) > 0)
-    assert (model.separation, list(model.coef[:3])) == ("complete", [np.inf] * 3)

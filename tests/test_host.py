@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import pytest
 
+import logreg_jax as lr
 from logreg_jax.runtime.compiling import compiled
 from tests.support import python
 
@@ -62,3 +63,10 @@ assert model.status == "converged" and np.isfinite(model.se[:, 1:]).all()
 print(memory_mb("VmHWM"))
 """
     assert float(python(script)) < 1000
+
+
+def test_complete_separation_that_is_found_in_two_parts_needs_no_linear_program(monkeypatch):
+    monkeypatch.setattr("scipy.optimize.linprog", None)
+    X = np.random.default_rng(0).normal(size=(10_000, 200))
+    model = lr.fit(X, X[:, :3].sum(axis=1) > 0)
+    assert (model.separation, list(model.coef[:3])) == ("complete", [np.inf] * 3)

@@ -83,6 +83,7 @@ def test_early_stopping_returns_the_best_epoch():
 @pytest.mark.parametrize("saves_before_the_kill", [0, 3, 9, 10])
 def test_a_killed_run_resumes_to_the_same_parameters(saves_before_the_kill, tmp_path, monkeypatch):
     monkeypatch.setattr(shuffling, "STACK_ENTRIES", 1024)
+    monkeypatch.setattr(shuffling, "RESIDENT_STACK_BATCHES", 4)
     monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN_SAVES", 0)
     saves, savez, path = iter(range(saves_before_the_kill)), np.savez, tmp_path / "run.npz"
 
@@ -246,6 +247,7 @@ def test_runs_deal_each_row_once(order, n):
 
 @pytest.mark.parametrize("on_disk", [False, True])
 def test_rows_sorted_by_label_train_well_in_runs(on_disk, tmp_path, monkeypatch):
+    monkeypatch.setattr("logreg_jax.rows.opening.free_bytes", lambda device: 0)  # stay on the host
     monkeypatch.setattr(orders, "FEWEST_FOR_RUNS", 0)
     monkeypatch.setattr(orders, "BUFFER_BYTES", 24 * 8 * 256)  # 256 runs of 8 rows
     X, y = simulate(20_480, 3)

@@ -41,6 +41,7 @@ def test_a_wide_path_meets_the_optimality_conditions_in_every_column(count, clas
 
 
 def test_a_column_that_a_screen_misses_still_enters_the_path(monkeypatch):
+    monkeypatch.delenv("LOGREG_MACHINE", raising=False)  # an accelerator does not screen
     X, y = simulate(100, 2500)
     expected, likeliest, calls = lr.path(X, y, count=25), lasso_path._likeliest, []
 
