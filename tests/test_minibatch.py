@@ -84,6 +84,7 @@ def test_early_stopping_returns_the_best_epoch():
 def test_a_killed_run_resumes_to_the_same_parameters(saves_before_the_kill, tmp_path, monkeypatch):
     monkeypatch.setattr(shuffling, "STACK_ENTRIES", 1024)
     monkeypatch.setattr(shuffling, "RESIDENT_STACK_BATCHES", 4)
+    monkeypatch.setattr(shuffling, "STREAMED_STACK_ENTRIES", 1024)
     monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN_SAVES", 0)
     saves, savez, path = iter(range(saves_before_the_kill)), np.savez, tmp_path / "run.npz"
 
@@ -224,6 +225,7 @@ def test_dpsgd_is_the_plain_optax_loop(container, x64, tmp_path):
 
 
 def test_rows_on_an_accelerator_train_alike_in_a_loop_of_fixed_length(monkeypatch):
+    monkeypatch.setattr(shuffling, "FEWEST_FOR_RUNS", 0)  # so that several devices keep them too
     expected, programs, train_on = train(epochs=1).coef, [], training.train_on
 
     def spy(*args):

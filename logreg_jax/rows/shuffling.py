@@ -14,7 +14,7 @@ from logreg_jax.core.blocks import PerRow
 from logreg_jax.rows.base import Rows
 from logreg_jax.rows.batches import Batches, Entries
 from logreg_jax.rows.device import DeviceRows, Sharded
-from logreg_jax.rows.orders import Order, apportion
+from logreg_jax.rows.orders import FEWEST_FOR_RUNS, Order, apportion
 from logreg_jax.rows.piece import Piece, aligned_empty, remaining_centre, vector_dtype
 from logreg_jax.runtime import processes
 from logreg_jax.runtime.engines import AnyArray
@@ -44,7 +44,10 @@ class Shuffler:
         self._whole = chosen is None
         stays = (rows.machine.accelerated or is_jax(X)) and not (as_given or self._pooled)
         if stays and isinstance(rows, DeviceRows):
-            self._stay_on(rows._source)
+            # A little host data is dealt from the host, so a seed means the same on any machine.
+            split = isinstance(rows._source, Sharded) and not is_jax(X)
+            if not split or X.size >= FEWEST_FOR_RUNS:
+                self._stay_on(rows._source)
         self._counts = [n for some in processes.gather([*map(len, self._held)]) for n in some]
         self._first_holder = jax.process_index() if self._pooled else 0
         self.n = sum(self._counts)
